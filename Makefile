@@ -48,7 +48,7 @@ fuzz:
 	cargo fuzz --version || cargo install --locked cargo-fuzz
 	set -e; for parser in $(PARSERS); do \
 		cargo fuzz run --sanitizer none $$parser -- -dict=fuzz/words/$$parser.dict \
-			-max_total_time=$(DURATION) -max_len=2100 -len_control=0 -print_final_stats=1; \
+			-max_total_time=$(DURATION) -max_len=2100 -len_control=0 -timeout=60 -print_final_stats=1; \
 	done
 
 lint: extension .venv/dev.stamp

@@ -1,4 +1,5 @@
-//! Whatever a server answers, a limiter only holds back, and for no longer than `max_pause`.
+//! Whatever a server answers, a limiter only holds back, names an honest wait, and makes no call
+//! wait for longer than `max_pause`.
 //!
 //! The input is a byte that picks the status, then lines of `name: value`.
 #![no_main]
@@ -9,6 +10,8 @@ use paceline::{Limiter, ManualClock, Reason};
 
 const STATUSES: [u16; 6] = [200, 201, 304, 403, 429, 503];
 const MAX_PAUSE: Duration = Duration::from_secs(600);
+/// Clocks are exact for ten years.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 const NOW: Duration = Duration::from_secs(1_800_000_000);
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -38,10 +41,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     assert!(status == 403 || observed.throttled == (status == 429));
     if let Some(pause) = observed.pause {
-        assert!(pause <= MAX_PAUSE);
-        assert_eq!(limiter.try_acquire(1).unwrap_err().reason(), Reason::Paused);
+        let refusal = match pause > MAX_PAUSE {
+            true => limiter.acquire_blocking(1),
+            false => limiter.try_acquire(1),
+        };
+        assert_eq!(refusal.unwrap_err().reason(), Reason::Paused);
     }
-    assert!((0..11).any(|_| !limiter.allow(1)), "over its own limit");
-    clock.advance(MAX_PAUSE);
-    assert!(limiter.allow(1), "{:?}", limiter.try_acquire(1));
+    let refusal = (0..11).find_map(|_| limiter.try_acquire(1).err());
+    let wait = refusal.expect("over its own limit").retry_after().unwrap();
+    if wait <= LONGEST {
+        clock.advance(wait - Duration::from_nanos(1));
+        assert!(!limiter.peek(1), "{wait:?} was longer than needed");
+        clock.advance(Duration::from_nanos(1));
+        assert!(limiter.allow(1), "{:?}", limiter.try_acquire(1));
+    }
 });
