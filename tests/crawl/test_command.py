@@ -161,6 +161,7 @@ def test_without_the_extra_it_says_what_to_install(dead):
         "\ufeff{a}\r\n{b}",
         "{a}\r{b}\r",
         "# list\n\n  {a}\t\n\xa0\n{b} \n\n",
+        "\x1b[32m# a list\x1b[0m\n\x1b[01;31m\x1b[K{a}\x1b[m\x1b[K\n{b}\x1b[0m\n",
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(dead, tmp_path, form):
@@ -178,6 +179,7 @@ def test_a_list_reads_the_same_however_it_was_saved(dead, tmp_path, form):
         (b"http://127.0.0.1/\xe9", "not UTF-8"),
         (b"http://ann:secret@127.0.0.1:99999/", r"'http://ann:\*\*\*@127"),
         (b"\x1b[2J", r"'\\x1b\[2J'"),
+        (b"\x1b[2J http://127.0.0.1/", "has a terminal's control code"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, words):

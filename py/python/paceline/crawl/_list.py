@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from paceline.crawl._urls import starting_url
+from paceline.crawl._urls import as_seen, starting_url
 
 
 def read_list(name: str) -> list[str]:
@@ -19,9 +19,7 @@ def read_list(name: str) -> list[str]:
             f"{name!r}, line {line}: this is not UTF-8; save the list as that"
         ) from None
     urls = []
-    # Lists that were joined have a byte order mark at the start of each.
-    lines = text.replace("\ufeff", "").splitlines()
-    for number, line_text in enumerate(map(str.strip, lines), 1):
+    for number, line_text in enumerate(map(as_seen, text.splitlines()), 1):
         if line_text and not line_text.startswith("#"):
             try:
                 urls.append(starting_url(line_text))

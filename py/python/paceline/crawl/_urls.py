@@ -13,6 +13,8 @@ from paceline.crawl._settings import LONGEST_URL
 _CONTROLS_AND_SPACE = "".join(map(chr, range(33)))
 _BEFORE_QUERY = re.compile(r"[^?#]*")
 _PASSWORD = re.compile(r"^((?:[a-zA-Z]+://)?[^:/]*):[^/]*@")
+# Lists that were joined have a byte order mark at the start of each, and grep adds colours.
+_INVISIBLE = re.compile(r"\ufeff|\x1b\[[0-9;]*[mK]")
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f.]*:[0-9a-f:.]+")
 
 
@@ -38,9 +40,11 @@ def resolve(base: URL, reference: str) -> str | None:
 
 def starting_url(text: str) -> str:
     """A URL as a user gave it."""
-    text = _trim(text)
+    text = as_seen(text)
     if len(text) > LONGEST_URL:
         problem = f"is longer than {LONGEST_URL} characters"
+    elif "\x1b" in text:
+        problem = "has a terminal's control code in it"
     elif len(text.split()) > 1:
         problem = "has a blank in it: give one URL and nothing else, with %20 for a space"
     elif not text.lower().startswith(("http://", "https://")):
@@ -54,15 +58,16 @@ def starting_url(text: str) -> str:
 
 def allowed_host(text: str) -> str:
     """A host as a user gave it: `example.org`, `example.org:8080` or a URL."""
-    text = _trim(text)
+    text = as_seen(text)
     url = resolve(URL(), text if "://" in text else f"https://{text}")
     if url is None:
         raise ValueError(f"{_quote(text)} is not a host, such as example.org or example.org:8080")
     return host_of(url)
 
 
-def _trim(text: str) -> str:
-    return text.strip().removeprefix("\ufeff").lstrip()
+def as_seen(text: str) -> str:
+    """A user's text as a terminal shows it, without the blanks round it."""
+    return _INVISIBLE.sub("", text).strip()
 
 
 def _quote(text: str) -> str:
