@@ -103,6 +103,20 @@ async def test_the_back_off_doubles_up_to_its_cap(connect):
     assert delays == pytest.approx([0.0002, 0.0004, 0.0008] + [0.001] * 62)
 
 
+@only("httpx-async", "requests")
+async def test_a_back_off_has_begun_by_the_time_that_it_is_reported(connect):
+    clock = paceline.ManualClock()
+    retry = paceline.Retry(jitter=False, clock=clock)
+    with scripted(then=Answer(503)) as server:
+        async with connect(
+            paceline.Limiter(FREE, clock=clock),
+            retry=retry,
+            on_event=lambda event: clock.advance(event.delay),
+        ) as client:
+            assert await client.get(server.url) == 503
+    assert clock.now() == 1 + 2 + 4
+
+
 async def test_which_answers_are_retried(connect):
     github = Answer(403, {"Retry-After": "0.001"})
     async with connect(FREE, retry=QUICK) as client:

@@ -116,12 +116,6 @@ class Retry:
     def _delay_after_result(self, attempt: int, result: object) -> float | None:
         return self.delay_after(attempt) if self._on_result and self._on_result(result) else None
 
-    def _sleep(self, seconds: float) -> None:
-        Sleep(self, seconds).block()
-
-    async def _sleep_async(self, seconds: float) -> None:
-        await Sleep(self, seconds).finish()
-
 
 class Sleep:
     """A delay that has begun. Make it before reporting it, so that a test can move its clock."""

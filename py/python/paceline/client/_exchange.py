@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from paceline import Event, Lease, Limiter, Observed, Retry
 from paceline._events import Reporter
+from paceline._retry import Sleep
 from paceline.client._body import Rewind
 from paceline.client._turnstile import pass_through
 
@@ -53,20 +54,19 @@ class Exchange:
                 try:
                     response = send()
                 except Exception as error:
-                    if (delay := self._after_error(error)) is None:
+                    if (sleep := self._after_error(error)) is None:
                         raise
                 else:
                     try:
                         status, headers = head(response)
-                        delay = self._after_answer(status, lease.observe(status, headers))
+                        sleep = self._after_answer(status, lease.observe(status, headers))
                     except BaseException:
                         discard(response)
                         raise
-                    if delay is None:
+                    if sleep is None:
                         return response
                     discard(response)
-            if delay and self.retry:
-                self.retry._sleep(delay)
+            sleep.block()
 
     async def run_async(
         self,
@@ -86,21 +86,20 @@ class Exchange:
                 try:
                     response = await send()
                 except Exception as error:
-                    if (delay := self._after_error(error)) is None:
+                    if (sleep := self._after_error(error)) is None:
                         raise
                 else:
                     try:
                         status, headers = head(response)
                         seen = await self._observe(lease, status, headers)
-                        delay = self._after_answer(status, seen)
+                        sleep = self._after_answer(status, seen)
                     except BaseException:
                         await discard(response)
                         raise
-                    if delay is None:
+                    if sleep is None:
                         return response
                     await discard(response)
-            if delay and self.retry:
-                await self.retry._sleep_async(delay)
+            await sleep.finish()
 
     async def _observe(self, lease: Lease, status: int, headers: Any) -> Observed:
         if self._limiter._remote:
@@ -108,27 +107,27 @@ class Exchange:
             return await asyncio.to_thread(lease.observe, status, headers)
         return lease.observe(status, headers)
 
-    def _after_answer(self, status: int, seen: Observed) -> float | None:
-        """The seconds to sleep before the next attempt, or None if this one is the last."""
+    def _after_answer(self, status: int, seen: Observed) -> Sleep | None:
         if not (seen.throttled or (status == 503 and self._idempotent)):
             return None
-        if (back_off := self._back_off()) is None:
-            return None
-        delay = seen.pause or back_off
-        self._reporter.report(
-            Event("retry", delay=delay, reason=f"status {status}", attempt=self.attempts)
-        )
-        # A pause is waited out in the queue, with everybody else.
-        return 0.0 if seen.pause else back_off
+        return self._again(seen.pause, reason=f"status {status}")
 
-    def _after_error(self, error: Exception) -> float | None:
+    def _after_error(self, error: Exception) -> Sleep | None:
         # The server may have acted on the request before the error.
         if not (self._idempotent and self.retry and self.retry._retries(error)):
             return None
-        if (delay := self._back_off()) is not None:
-            self._reporter.report(Event("retry", delay=delay, attempt=self.attempts, error=error))
-        return delay
+        return self._again(error=error)
 
-    def _back_off(self) -> float | None:
-        delay = self.retry.delay_after(self.attempts) if self.retry else None
-        return delay if delay is not None and self._rewind() else None
+    def _again(
+        self, pause: float | None = None, reason: str | None = None, error: Exception | None = None
+    ) -> Sleep | None:
+        """The sleep before the next attempt, or None if this one is the last."""
+        if self.retry is None:
+            return None
+        back_off = self.retry.delay_after(self.attempts)
+        if back_off is None or not self._rewind():
+            return None
+        # A pause is waited out in the queue, with everybody else.
+        sleep = Sleep(self.retry, 0 if pause else back_off)
+        self._reporter.report(Event("retry", pause or back_off, reason, self.attempts, error))
+        return sleep
