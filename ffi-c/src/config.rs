@@ -1,7 +1,7 @@
 //! Named limiters from a TOML file.
 
 use std::{
-    ffi::{CStr, CString, c_char},
+    ffi::{CString, c_char},
     mem::MaybeUninit,
     ptr,
 };
@@ -9,7 +9,7 @@ use std::{
 use paceline_core::{Config, ConfigError, Retry};
 
 use crate::{
-    args::{PACELINE_FOREVER, free_handle, nanos, new_handle, output, required},
+    args::{PACELINE_FOREVER, free_handle, nanos, new_handle, option_text, output, required},
     clock::paceline_manual_clock,
     keyed::paceline_keyed_limiter,
     limiter::paceline_limiter,
@@ -33,19 +33,6 @@ impl From<ConfigError> for Failure {
 }
 
 /// # Safety
-/// `text` is null, or NUL-terminated and unchanged for `'a`.
-unsafe fn text<'a>(text: *const c_char, name: &str) -> Outcome<&'a str> {
-    // SAFETY: not null, and the caller vouches for the rest.
-    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
-    (required(text, name)?.to_str()).map_err(|_| {
-        fail(
-            PACELINE_ERROR_ARGUMENT,
-            format_args!("{name} is not UTF-8 text"),
-        )
-    })
-}
-
-/// # Safety
 /// `name` is null or NUL-terminated.
 unsafe fn look_up<T>(
     config: Option<&paceline_config>,
@@ -54,7 +41,7 @@ unsafe fn look_up<T>(
 ) -> Outcome<T> {
     let config = &required(config, "config")?.config;
     // SAFETY: the caller vouches for it.
-    Ok(get(config, unsafe { text(name, "name") }?)?)
+    Ok(get(config, unsafe { option_text(name, "name") }?)?)
 }
 
 /// Reads a TOML file of named limits and builds them; `paceline_last_error` gives the line of a
@@ -68,7 +55,8 @@ pub unsafe extern "C" fn paceline_config_load(
 ) -> paceline_status {
     new_handle(out, || {
         // SAFETY: C promises null or a NUL-terminated string.
-        let path = unsafe { text(path, "path") }?;
+        let path = unsafe { option_text(path, "path") }?;
+        crate::logging::install();
         let config = match clock {
             Some(clock) => Config::load_with_clock(path, &clock.0),
             None => paceline_core::load(path),

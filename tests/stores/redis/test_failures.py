@@ -227,11 +227,14 @@ def test_a_password_is_in_no_log_or_repr(logged, server_password):
 @pytest.mark.timeout(900)
 def test_c_hears_of_an_outage(server, tmp_path):
     program = build_c(Path(__file__).with_name("outage.c"), tmp_path)
-    assert run(program, f"{server.url}?timeout=20") == "granted\ngranted\n"
+    store, config = f"{server.url}?timeout=20", tmp_path / "limits.toml"
+    config.write_text(f'[api]\nlimits = "5/hour"\nstore = "{store}"\non_store_error = "deny"')
+    assert run(program, store) == run(program, config) == "granted\ngranted\n"
     server.kill()
-    warning, *answers = run(program, f"{server.url}?timeout=20").splitlines()
-    assert warning.startswith("warning: Redis at 127.0.0.1:")
-    assert answers == ["store", "store"]
+    for source in (store, config):
+        warning, *answers = run(program, source).splitlines()
+        assert warning.startswith("warning: Redis at 127.0.0.1:")
+        assert answers == ["store", "store"]
 
 
 @pytest.mark.parametrize(
