@@ -3,6 +3,7 @@
 use std::{
     ffi::{CStr, c_char},
     mem::MaybeUninit,
+    time::Duration,
 };
 
 use paceline_core::{Error, Limit};
@@ -51,6 +52,16 @@ pub(crate) unsafe fn read_all(limits: *const paceline_limit, count: usize) -> Ou
     limits.iter().map(paceline_limit::read).collect()
 }
 
+fn rate(
+    period_ns: i64,
+    out: Option<&mut MaybeUninit<paceline_limit>>,
+    make: impl FnOnce(Duration) -> Result<Limit, Error>,
+) -> paceline_status {
+    output(out, || {
+        paceline_limit::new(make(duration(period_ns, "period_ns")?)?)
+    })
+}
+
 fn modify(
     limit: Option<&mut paceline_limit>,
     change: impl FnOnce(Limit) -> Result<Limit, Error>,
@@ -81,10 +92,7 @@ pub extern "C" fn paceline_limit_strict(
     period_ns: i64,
     out: Option<&mut MaybeUninit<paceline_limit>>,
 ) -> paceline_status {
-    output(out, || {
-        let period = duration(period_ns, "period_ns")?;
-        paceline_limit::new(Limit::strict(count, period)?)
-    })
+    rate(period_ns, out, |period| Limit::strict(count, period))
 }
 
 /// "10/s burst 20": a bucket of `burst`, refilled smoothly at `count` a period.
@@ -95,10 +103,7 @@ pub extern "C" fn paceline_limit_gcra(
     burst: u64,
     out: Option<&mut MaybeUninit<paceline_limit>>,
 ) -> paceline_status {
-    output(out, || {
-        let period = duration(period_ns, "period_ns")?;
-        paceline_limit::new(Limit::gcra(count, period, burst)?)
-    })
+    rate(period_ns, out, |period| Limit::gcra(count, period, burst))
 }
 
 /// "10/s paced": `count` a period, evenly spaced, for callers that wait.
@@ -108,10 +113,7 @@ pub extern "C" fn paceline_limit_paced(
     period_ns: i64,
     out: Option<&mut MaybeUninit<paceline_limit>>,
 ) -> paceline_status {
-    output(out, || {
-        let period = duration(period_ns, "period_ns")?;
-        paceline_limit::new(Limit::paced(count, period)?)
-    })
+    rate(period_ns, out, |period| Limit::paced(count, period))
 }
 
 /// "2/min bucket 10": a bucket of `bucket` that gets `count` tokens at each full period.
@@ -122,9 +124,8 @@ pub extern "C" fn paceline_limit_token_bucket(
     bucket: u64,
     out: Option<&mut MaybeUninit<paceline_limit>>,
 ) -> paceline_status {
-    output(out, || {
-        let period = duration(period_ns, "period_ns")?;
-        paceline_limit::new(Limit::token_bucket(count, period, bucket)?)
+    rate(period_ns, out, |period| {
+        Limit::token_bucket(count, period, bucket)
     })
 }
 
@@ -135,10 +136,7 @@ pub extern "C" fn paceline_limit_fixed_window(
     period_ns: i64,
     out: Option<&mut MaybeUninit<paceline_limit>>,
 ) -> paceline_status {
-    output(out, || {
-        let period = duration(period_ns, "period_ns")?;
-        paceline_limit::new(Limit::fixed_window(count, period)?)
-    })
+    rate(period_ns, out, |period| Limit::fixed_window(count, period))
 }
 
 /// "100/2h sliding 4": `count` in a window that moves by one of its `segments` at a time.
@@ -149,9 +147,8 @@ pub extern "C" fn paceline_limit_sliding_window(
     segments: u32,
     out: Option<&mut MaybeUninit<paceline_limit>>,
 ) -> paceline_status {
-    output(out, || {
-        let period = duration(period_ns, "period_ns")?;
-        paceline_limit::new(Limit::sliding_window(count, period, segments)?)
+    rate(period_ns, out, |period| {
+        Limit::sliding_window(count, period, segments)
     })
 }
 
