@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benches.row import Measure, Peer, Row
+from benches.row import Measure, Peer, Row, probe
 from tests.servers import nginx
 
 DOCS = Path("/usr/share/doc/python3/html")
@@ -25,11 +25,6 @@ class Crawled:
     seconds: float
     """Of CPU time, that of the parser's process included."""
     megabytes: float
-
-
-def probe(*words: object) -> Measure:
-    command = [sys.executable, "-m", "benches.pool_probe", *map(str, words)]
-    return lambda: float(subprocess.check_output(command, cwd=Path(__file__).parent.parent))
 
 
 def crawl(*arguments: str) -> Crawled:
@@ -71,10 +66,14 @@ def generated_site(pages: int) -> Crawled:
 
 
 def pool_rows() -> Iterator[Row]:
-    aiometer = Peer("aiometer", probe("overhead", "aiometer"))
-    yield Row("pool-overhead", "us", probe("overhead", "paceline"), aiometer, 1, "<", runs=5)
+    aiometer = Peer("aiometer", probe("pool", "overhead", "aiometer"))
+    yield Row(
+        "pool-overhead", "us", probe("pool", "overhead", "paceline"), aiometer, 1, "<", runs=5
+    )
     for label, keys in (("1-key", 1), ("1m-keys", 1_000_000)):
-        yield Row(f"pool-1m-jobs-{label}", "MB", probe("memory", keys), None, 400, "<", runs=1)
+        yield Row(
+            f"pool-1m-jobs-{label}", "MB", probe("pool", "memory", keys), None, 400, "<", runs=1
+        )
 
     yield Row("crawl-docs-429s", "", lambda: python_docs().refused, target=0, runs=1)
     yield Row("crawl-docs-rate", "%", lambda: 100 * python_docs().rate / 50, None, 95, ">=", runs=1)

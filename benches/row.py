@@ -1,14 +1,29 @@
 """One row of the comparison: how it is measured, and how it is held against its target."""
 
 import operator
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Literal
+
+ROOT = Path(__file__).parent.parent
 
 Measure = Callable[[], float]
 
 BOUNDS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+
+
+def command(*words: object) -> Measure:
+    """Each sample is the number that a fresh process prints."""
+    return lambda: float(subprocess.check_output(list(map(str, words)), cwd=ROOT))
+
+
+def probe(name: str, *words: object) -> Measure:
+    """The same for the program `benches/<name>_probe.py`."""
+    return command(sys.executable, "-m", f"benches.{name}_probe", *words)
 
 
 @dataclass(frozen=True)

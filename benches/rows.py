@@ -1,36 +1,24 @@
 """What is compared with what, and the target of each row."""
 
 import functools
-import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import paceline
 from benches.client_rows import client_rows
 from benches.pool_rows import pool_rows
-from benches.row import Measure, Peer, Row
+from benches.row import ROOT, Measure, Peer, Row, command, probe
 from benches.server_rows import server_rows
 from benches.store_rows import redis_server, shared_memory, sharing_rows
 from tests.servers import SERVERS, reqwest_job
 from tests.servers.job import Outcome, fetch_records
 
-ROOT = Path(__file__).parent.parent
 BUILT = ROOT / "target" / "release"
 MILLION = 1_000_000
 
 
-def command(*words: object) -> Measure:
-    """Each sample is the number that a fresh process prints."""
-    return lambda: float(subprocess.check_output(list(map(str, words)), cwd=ROOT))
-
-
 def rust(*words: object) -> Measure:
     return command(BUILT / "probe", *words)
-
-
-def python(*words: object) -> Measure:
-    return command(sys.executable, "-m", "benches.python_probe", *words)
 
 
 def rust_rows() -> Iterator[Row]:
@@ -68,7 +56,7 @@ def python_rows() -> Iterator[Row]:
         ("async-with", "ns", "aiolimiter", 0.2),
         ("waiters", "us", "aiolimiter", 0.8),
     ):
-        ours, peers = python(work, "paceline"), Peer(peer, python(work, peer))
+        ours, peers = probe("python", work, "paceline"), Peer(peer, probe("python", work, peer))
         yield Row(f"python-{work}", unit, ours, peers, target)
 
     def first_use(code: str) -> Measure:
@@ -101,8 +89,8 @@ def memory_rows() -> Iterator[Row]:
 def paced_rows() -> Iterator[Row]:
     for rate in (1, 50, 1000, 20_000):
         for runtime, measure in (
-            ("asyncio", python("paced", "asyncio", rate)),
-            ("python-threads", python("paced", "threads", rate)),
+            ("asyncio", probe("python", "paced", "asyncio", rate)),
+            ("python-threads", probe("python", "paced", "threads", rate)),
             ("rust-threads", rust("paced-threads", rate)),
             ("tokio", rust("paced-tokio", rate)),
         ):
@@ -128,20 +116,19 @@ def shm_rows() -> Iterator[Row]:
     clock = Peer("OS clock read", rust("os-clock"))
     yield Row("shm-floor", "ns", rust("shm-floor"), clock, figure="difference")
     yield Row("shm-rust-allow", "ns", rust("shm-granted"), clock, 15, figure="difference")
-    probe = functools.partial(command, sys.executable, "-m", "benches.shm_probe")
-    peer = Peer("pyrate-limiter", probe("pyrate-limiter"))
-    yield Row("shm-python-allow", "ns", probe("paceline"), peer, 0.02)
+    peer = Peer("pyrate-limiter", probe("shm", "pyrate-limiter"))
+    yield Row("shm-python-allow", "ns", probe("shm", "paceline"), peer, 0.02)
     yield from sharing_rows("shm", shared_memory)
 
 
 def redis_rows() -> Iterator[Row]:
-    probe = functools.partial(command, sys.executable, "-m", "benches.redis_probe")
     for form, target in (("blocking", 0.67), ("asyncio", 1.0)):
         for kind in ("strict", "fixed"):
-            ours, peer = probe("paceline", form, kind), Peer("limits", probe("limits", form, kind))
+            ours = probe("redis", "paceline", form, kind)
+            peer = Peer("limits", probe("redis", "limits", form, kind))
             yield Row(f"redis-python-{form}-{kind}", "µs", ours, peer, target, runs=5)
-    small = Peer("10/day", probe("used", 10))
-    yield Row("redis-nearly-used", "µs", probe("used", 70_000), small, 1.5, runs=5)
+    small = Peer("10/day", probe("redis", "used", 10))
+    yield Row("redis-nearly-used", "µs", probe("redis", "used", 70_000), small, 1.5, runs=5)
     yield from sharing_rows("redis", redis_server)
 
 
