@@ -54,3 +54,34 @@ impl Scale {
         value.wrapping_mul(self.whole).wrapping_add(part as u64)
     }
 }
+
+/// A test clock's tick is one nanosecond, so only these tests meet the fractions of a real one.
+#[cfg(test)]
+mod tests {
+    use super::Scale;
+
+    /// Numbers below 256, each as a multiple of 2^-54.
+    fn numbers() -> impl Iterator<Item = u64> {
+        let mut rng = fastrand::Rng::with_seed(1);
+        (0..100).map(move |_| rng.u64(1 << 60..1 << 62) >> rng.u32(..12))
+    }
+
+    #[test]
+    fn a_product_is_exact_to_its_last_bit() {
+        for (one, other) in numbers().zip(numbers().skip(1)) {
+            let product = Scale::fixed(one, 54).of(Scale::fixed(other, 54));
+            let exact = u128::from(one) * u128::from(other);
+            assert_eq!(product.bits(), exact >> (2 * 54 - 64));
+        }
+    }
+
+    #[test]
+    fn steps_to_gives_the_first_step_that_reaches_a_value() {
+        for (step, value) in numbers().zip(numbers().skip(1)) {
+            let (step, value) = (Scale::fixed(step, 54), value >> 8);
+            let steps = step.steps_to(value).unwrap();
+            assert!(step.times(steps - 1) < value && value <= step.times(steps));
+        }
+        assert_eq!(Scale::fixed(1, 1).steps_to(1 << 63), None);
+    }
+}

@@ -125,3 +125,52 @@ impl Rule {
         }
     }
 }
+
+/// The long path gives the same answers, so only these tests notice if a short one is not taken.
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::ManualClock;
+
+    fn plan(limits: &str) -> Plan {
+        Plan::new(limits.parse().unwrap(), 0)
+    }
+
+    #[test]
+    fn one_limit_has_a_short_path_and_a_smooth_one_has_a_lane() {
+        let clock = Clock::from(ManualClock::new());
+        for (limits, is_simple, has_lane) in [
+            ("9/s burst 9", true, true),
+            ("9/s paced", true, true),
+            ("9/s fixed", true, false),
+            ("9/s", true, false),
+            ("9 concurrent", true, false),
+            ("9/s from release", false, false),
+            ("9/s burst 9; 99/min", false, false),
+        ] {
+            let plan = plan(limits);
+            let found = (plan.is_simple(), plan.lane(&clock).is_open());
+            assert_eq!(found, (is_simple, has_lane), "{limits}");
+        }
+    }
+
+    #[test]
+    fn a_lane_answers_for_ten_years_and_after_a_lost_race() {
+        let manual = ManualClock::new();
+        let (clock, word) = (Clock::from(&manual), Word::new(0));
+        let lane = plan("15/s burst 3").lane(&clock);
+        let admit = || lane.admit(&word, &clock, Clock::ticks);
+        // The clock is read between the word and the swap.
+        let after_a_rival = |clock: &Clock| {
+            assert_eq!(admit(), Some(true));
+            clock.ticks()
+        };
+        for _ in 0..=10 {
+            let answers = [(); 2].map(|()| lane.admit(&word, &clock, after_a_rival));
+            assert_eq!(answers, [Some(true), Some(false)]);
+            manual.advance(Duration::from_secs(365 * 86_400));
+        }
+    }
+}

@@ -48,7 +48,7 @@ fn a_rate_near_one_a_nanosecond_is_not_rounded() {
 }
 
 #[test]
-fn permits_accrue_within_a_millionth_of_the_rate_over_ten_years() {
+fn permits_accrue_within_a_nanosecond_of_the_rate_over_ten_years() {
     for (count, period) in [
         (1, YEAR),
         (7, HOUR),
@@ -66,10 +66,23 @@ fn permits_accrue_within_a_millionth_of_the_rate_over_ten_years() {
             clock.advance(YEAR / 100 + 7 * NS);
             total += limiter.allow_up_to(u64::MAX);
             let (least, most) = (due(clock.now() - NS), due(clock.now() + NS));
-            assert!(
-                (least - least / 1_000_000..=most).contains(&total),
-                "{count}/{period:?}"
-            );
+            assert!((least..=most).contains(&total), "{count}/{period:?}");
+        }
+    }
+}
+
+#[test]
+fn a_whole_period_brings_the_whole_count() {
+    for count in 1..=40 {
+        for period in [1001, 1_000_000_007] {
+            let (limiter, clock) = manual(&format!("{count}/{period}ns burst {count}"));
+            for _ in 0..3 {
+                assert!(
+                    limiter.allow(count) && !limiter.allow(1),
+                    "{count}/{period}ns"
+                );
+                clock.advance(period * NS);
+            }
         }
     }
 }
@@ -113,14 +126,29 @@ fn the_largest_counts_are_kept_to_the_permit() {
 }
 
 #[test]
+fn a_window_of_any_count_remembers_each_of_its_segments() {
+    for count in (4..=59).map(|bits| 1u64 << bits) {
+        for gap in [1, 2, 4, 8, 16] {
+            let (limiter, clock) = manual(&format!("{count}/10years sliding 100"));
+            for taken in 1..=4 {
+                assert!(limiter.allow(1));
+                assert_eq!(limiter.available(), count - taken, "{count}, gap {gap}");
+                clock.advance(gap * YEAR / 10);
+            }
+        }
+    }
+}
+
+#[test]
 fn past_its_range_a_limiter_never_wraps() {
     for (limits, at_once) in EVERY_KIND
         .into_iter()
-        .chain([("10000000000/s burst 10", 10)])
+        .chain([("10000000000/s burst 10", 10), ("5000/us", 5000)])
     {
         let (limiter, clock) = manual(limits);
         for time in [60 * YEAR, 300 * YEAR, 584 * YEAR, 600 * YEAR, Duration::MAX] {
             clock.set(time);
+            assert_eq!(limiter.peek(0), limiter.allow(0), "{limits} at {time:?}");
             assert!(
                 drain(&limiter).len() as u64 <= at_once,
                 "{limits} at {time:?}"

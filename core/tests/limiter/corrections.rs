@@ -73,6 +73,13 @@ fn the_largest_debt_never_wraps() {
 }
 
 #[test]
+fn a_cost_too_large_to_count_is_not_settled_down_to_nothing() {
+    let (limiter, _) = manual("10/s paced");
+    assert!(limiter.try_acquire(u64::MAX).unwrap().settle(1));
+    assert!(!limiter.allow(1));
+}
+
+#[test]
 fn a_bucket_gives_back_nothing_that_has_already_been_refilled() {
     let (limiter, clock) = manual("1/s burst 10");
     let mut first = limiter.try_acquire(5).unwrap();
@@ -80,6 +87,31 @@ fn a_bucket_gives_back_nothing_that_has_already_been_refilled() {
     assert!(limiter.allow(10));
     assert!(first.settle(0));
     assert!(!limiter.allow(1));
+}
+
+#[test]
+fn a_bucket_gives_back_nothing_that_later_refunds_and_refill_have_covered() {
+    let (limiter, clock) = manual("1/s burst 10");
+    let [mut small, mut large] = [1, 9].map(|cost| limiter.try_acquire(cost).unwrap());
+    assert!(large.settle(0));
+    clock.advance(SECOND);
+    assert!(limiter.allow(10) && small.settle(0));
+    assert!(!limiter.allow(1));
+}
+
+#[test]
+fn a_window_gives_back_no_old_grant_while_the_clock_has_stepped_back() {
+    for limits in ["10/s", "100/s", "10/s fixed", "10/s sliding 2"] {
+        let (limiter, clock) = manual(limits);
+        clock.set(MINUTE);
+        let mut old = limiter.try_acquire(10).unwrap();
+        clock.set(HOUR);
+        assert!(limiter.allow(limiter.max_cost()));
+        clock.set(SECOND);
+        assert!(old.settle(0));
+        clock.set(HOUR);
+        assert!(!limiter.allow(1), "{limits}");
+    }
 }
 
 #[test]
@@ -122,6 +154,26 @@ fn an_update_keeps_what_was_spent_as_if_taken_now() {
         refused(limiter.try_acquire(3)),
         (Reason::Rate, Some(MINUTE))
     );
+}
+
+#[test]
+fn of_two_limits_with_one_period_an_update_follows_the_one_of_its_kind() {
+    for (limits, available) in [("30/min", 20), ("30/min burst 30", 25)] {
+        let (limiter, clock) = manual("10/min; 10/min burst 10");
+        assert!(limiter.allow(10));
+        clock.advance(30 * SECOND);
+        limiter.update(limits).unwrap();
+        assert_eq!(limiter.available(), available, "{limits}");
+    }
+}
+
+/// On the real clock, where time passes during the update.
+#[test]
+fn an_update_leaves_an_idle_limiter_idle() {
+    let limiter: paceline::Limiter = "5/s burst 5".parse().unwrap();
+    std::thread::sleep(20 * MS);
+    limiter.update("9/s burst 9").unwrap();
+    assert!(limiter.idle_for() >= Some(10 * MS));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
+use std::time::Duration;
 
 use paceline::{Error, KeyedLimiter, Reason};
 
@@ -107,14 +108,22 @@ fn keys_without_room_share_one_budget() {
 
 #[test]
 fn a_key_cannot_spend_the_overflow_budget_and_then_its_own() {
-    for limits in ["1/day", "5/day", "1/day burst 1", "1/day from release"] {
+    const SEGMENT: Duration = Duration::from_millis(86_400);
+    for limits in [
+        "1/day",
+        "5/day",
+        "1/day burst 1",
+        "1/day from release",
+        "5/day sliding 1000",
+    ] {
         let (keyed, clock) = manual_keyed(limits, 8);
-        let take_all = |key: u64| keyed.allow_up_to(key, 100);
+        // Not `allow_up_to`, which gives a key no room unless it sees something to take.
+        let take_all = |key: u64| (0..9).filter(|_| keyed.allow(key, 1)).count();
         let whole = take_all(0);
         let mut key = 0;
         while keyed.stats().overflowed == 0 {
             key += 1;
-            clock.advance(2 * SECOND);
+            clock.advance(SEGMENT);
             assert_eq!(take_all(key), whole, "{limits}");
         }
         // The keys with room are replenished by now, but not the last, which overflowed.

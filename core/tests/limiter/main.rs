@@ -4,6 +4,7 @@ mod allocation;
 mod arithmetic;
 mod controls;
 mod corrections;
+mod debts;
 mod keys;
 mod kinds;
 mod model;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use paceline::Error;
 
-use crate::support::{Store, assert_says, set_boot};
+use crate::support::{SECOND, Store, assert_says, set_boot};
 
 const LIMITS: &str = "2/hour";
 
@@ -127,6 +127,24 @@ fn only_a_private_regular_file_is_used() {
     fs::remove_file(&file).unwrap();
     fs::create_dir(&file).unwrap();
     assert_refused(&store, &file, "not a regular file");
+}
+
+#[test]
+fn a_damaged_segment_counts_as_spent_until_it_leaves_the_window() {
+    let store = Store::new();
+    let limiter = store.plain("9/s sliding 3");
+    let [before, after] = [(); 2].map(|()| {
+        assert!(limiter.allow(1));
+        fs::read(store.only_file()).unwrap()
+    });
+    let changed = (0..).find(|&at| before[at] != after[at]).unwrap() as u64;
+    let file = fs::File::options().write(true).open(store.only_file());
+    file.unwrap()
+        .write_all_at(&[0xff; 8], changed & !7)
+        .unwrap();
+    assert!(!limiter.allow(1));
+    store.clock.advance(SECOND);
+    assert!(limiter.allow(9));
 }
 
 #[test]

@@ -7,3 +7,4 @@ mod format;
 mod keys;
 mod kills;
 mod support;
+mod waiting;

@@ -10,11 +10,12 @@ mod waiting;
 use fastrand::Rng;
 use history::{Action, Corrections, KINDS, Keys, Setup, action, rules, text};
 use pair::{Pair, Verdict};
-use rule::{Kind, Meter, Rule, SECOND};
+use rule::{Kind, Meter, Rule, SECOND, Time};
 
 use crate::support::{NS, manual};
 
 const STEPS: usize = 200;
+const YEAR: Time = 365 * 86_400 * SECOND;
 const PLAIN: Corrections = Corrections {
     settle: false,
     update: false,
@@ -94,7 +95,9 @@ fn check(replay: Replay, seeds: u64, with: Corrections, build: fn(&mut Rng, &mut
             }
             (node, action(rng, with))
         };
-        let steps: Vec<_> = (0..STEPS).map(step).collect();
+        // Some begin in old age, where a ring's arithmetic no longer fits 64 bits.
+        let aging = (seed % 4 == 0).then_some((0, Action::Advance(12 * YEAR)));
+        let steps: Vec<_> = aging.into_iter().chain((0..STEPS).map(step)).collect();
         replay(&setup, &steps)
             .err()
             .map(|_| format!("seed {seed}, {}", shrink(replay, &setup, steps)))

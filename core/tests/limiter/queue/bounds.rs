@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use paceline::binding::{Start, start};
 use paceline::{KeyedLimiter, Limiter, ManualClock, Reason};
 
 use super::crowd::Crowd;
@@ -129,4 +130,25 @@ fn a_timeout_may_be_zero_or_endless() {
     assert_eq!(crowd.refusal(1), Some(Reason::Timeout));
     crowd.run_until(SECOND, SECOND);
     assert_eq!(crowd.order(), [0, 2]);
+}
+
+#[test]
+fn a_waiter_that_is_due_fills_the_queue_until_it_goes_on() {
+    let (limiter, clock) = bounded("1/s", 1);
+    let mut crowd = Crowd::of(2, &limiter, &clock);
+    clock.advance(SECOND);
+    let late = crowd.join(&limiter, 1);
+    assert_eq!(crowd.refusal(late), Some(Reason::QueueFull));
+}
+
+/// A binding raises an error for a blocking call that would wait on an event loop.
+#[test]
+fn a_call_that_the_queue_could_never_hold_does_not_begin_to_wait() {
+    let (limiter, _) = bounded("5/s", 2);
+    assert!(limiter.allow(5));
+    assert!(matches!(start(&limiter, 2, None), Start::Wait(_)));
+    let Start::Done(answer) = start(&limiter, 3, None) else {
+        panic!("the call waits");
+    };
+    assert_eq!(refused(answer), (Reason::QueueFull, Some(SECOND)));
 }

@@ -95,6 +95,20 @@ fn an_update_refuses_a_waiter_whose_cost_no_longer_fits() {
 }
 
 #[test]
+fn a_cost_that_no_longer_fits_is_refused_at_once_from_the_back_of_the_line() {
+    let (limiter, clock) = manual("10/s");
+    assert!(limiter.allow(10));
+    let mut crowd = Crowd::new(&clock);
+    let ids = [6, 7].map(|cost| crowd.join(&limiter, cost));
+    limiter.update("6/s").unwrap();
+    crowd.run();
+    assert_eq!(
+        ids.map(|id| crowd.refusal(id)),
+        [None, Some(Reason::TooLarge)]
+    );
+}
+
+#[test]
 fn a_refund_wakes_a_waiter_and_a_debt_delays_one() {
     for (actual, seconds) in [(5, 0), (8, 3), (20, 15)] {
         let (limiter, clock) = manual("1/s burst 10");

@@ -9,9 +9,9 @@ use std::time::Duration;
 use paceline::{Lease, Limiter, ManualClock, Reason, Refusal};
 
 type Wait = Pin<Box<dyn Future<Output = Result<Lease, Refusal>>>>;
-type Woken = Arc<Mutex<VecDeque<usize>>>;
+pub type Woken = Arc<Mutex<VecDeque<usize>>>;
 
-struct Bell(usize, Woken);
+pub struct Bell(pub usize, pub Woken);
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {

@@ -3,6 +3,7 @@
 mod bounds;
 mod changes;
 pub mod crowd;
+mod loops;
 mod order;
 mod runtimes;
 mod stalls;

@@ -1,6 +1,7 @@
 //! Who goes when.
 
 use paceline::Reason;
+use paceline::binding::in_shared_line;
 
 use super::crowd::Crowd;
 use crate::support::*;
@@ -199,4 +200,36 @@ fn a_key_with_a_waiter_is_not_forgotten() {
     crowd.run();
     assert_eq!(crowd.grants[1..], [(1, SECOND)]);
     assert!(!view.allow(1));
+}
+
+#[test]
+fn a_call_behind_a_waiter_is_given_a_time_only_if_time_can_help() {
+    let untimed = (Reason::Concurrency, None);
+    for (limits, once_it_is_due) in [
+        ("3 concurrent weighted", untimed),
+        ("3 concurrent weighted; 9/s", (Reason::Rate, Some(NS))),
+    ] {
+        let (limiter, clock) = manual(limits);
+        let held = limiter.try_acquire(2).unwrap();
+        let mut crowd = Crowd::new(&clock);
+        crowd.join(&limiter, 2);
+        assert_eq!(refused(limiter.try_acquire(1)), untimed);
+        drop(held);
+        assert_eq!(refused(limiter.try_acquire(1)), once_it_is_due);
+    }
+}
+
+/// A pool goes by this to tell a key that waits for itself from one that waits for everyone.
+#[test]
+fn a_key_is_in_the_shared_line_once_its_own_limits_would_pass() {
+    let (parent, clock) = manual("1/min");
+    let host = keyed_child("1/s", &parent).key("a").unwrap();
+    let other = child("1/s", &parent);
+    assert!(host.allow(1));
+    let mut crowd = Crowd::of(1, &other, &clock);
+    assert!(!in_shared_line(&host), "it has no waiter");
+    crowd.join(&host, 1);
+    assert!(!in_shared_line(&host));
+    clock.advance(SECOND);
+    assert!(in_shared_line(&host));
 }

@@ -1,11 +1,14 @@
 //! Threads and tokio runtimes. Real time is only ever held to a lower bound.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use paceline::binding::{LoopId, Step, Ticket};
 use paceline::{Cancel, Clock, KeyedLimiter, Limiter, Reason};
 
+use super::loops::ticket;
 use crate::support::*;
 
 /// Far longer than any wait here: it turns a lost wake-up into a failure instead of a hang.
@@ -88,6 +91,61 @@ fn a_timeout_a_cancel_or_a_close_ends_a_threads_wait() {
     assert_eq!((refused(late).0, limiter.waiting()), (Reason::Cancelled, 1));
     limiter.close();
     assert_eq!(closed(), Some(Reason::Closed));
+}
+
+#[test]
+fn a_cancel_reaches_the_second_thread_after_the_first_has_gone_on() {
+    let (limiter, clock) = manual("1/hour");
+    assert!(limiter.allow(1));
+    let cancel = Cancel::new();
+    let [first, second] = [(); 2].map(|()| blocked(&limiter, None, &cancel));
+    clock.advance(HOUR);
+    assert_eq!(first(), None);
+    cancel.cancel();
+    assert_eq!(second(), Some(Reason::Cancelled));
+    assert_eq!(format!("{cancel:?}"), "Cancel(true)");
+}
+
+/// A wait on the real clock for a limit that has just been used up.
+fn first_waiter(limits: &str) -> (Limiter, Ticket) {
+    let limiter: Limiter = limits.parse().unwrap();
+    assert!(limiter.allow(1));
+    let ticket = ticket(&limiter);
+    (limiter, ticket)
+}
+
+#[test]
+fn a_thread_sleeps_while_it_waits_for_a_limit_or_behind_another() {
+    let (limiter, first) = first_waiter("1/hour");
+    let mut waiters = [first, ticket(&limiter)];
+    for waiter in &mut waiters {
+        let start = Instant::now();
+        // A few may be cut short, as any park can.
+        for _ in 0..20 {
+            assert!(waiter.block(Some(2 * MS)).is_none());
+        }
+        assert!(start.elapsed() >= 20 * MS);
+    }
+}
+
+#[test]
+fn a_sleeping_thread_hears_that_its_turn_comes_sooner() {
+    let (limiter, mut behind) = first_waiter("1/hour");
+    let answer = blocked(&limiter, None, &Cancel::new());
+    // The newest thread would look in for the others, but this one never runs again.
+    assert!(behind.block(Some(Duration::ZERO)).is_none());
+    limiter.update("1/20ms").unwrap();
+    assert_eq!(answer(), None);
+}
+
+#[test]
+fn a_sleeping_thread_hears_that_a_stopped_loops_turn_comes_sooner() {
+    let (limiter, mut ahead) = first_waiter("1/hour");
+    let step = ahead.poll(LoopId::in_order(0), Waker::noop());
+    assert!(matches!(step, Step::Pending(Some(_))));
+    let answer = blocked(&limiter, None, &Cancel::new());
+    limiter.update("1/20ms").unwrap();
+    assert_eq!(answer(), None);
 }
 
 #[test]

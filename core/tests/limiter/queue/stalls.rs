@@ -60,3 +60,25 @@ fn a_stalled_waiter_does_not_block_its_parent() {
     crowd.run_until(1101 * MS, MS);
     assert_eq!(crowd.order(), [0, other]);
 }
+
+#[test]
+fn a_waiter_that_comes_back_takes_over_its_keys_place_in_the_parents_line() {
+    let (parent, clock) = manual("1/s");
+    let host = keyed_child("5/s", &parent).key("a").unwrap();
+    let mut crowd = Crowd::of(4, &host, &clock);
+    crowd.stall(1);
+    crowd.run_until(1500 * MS, MS);
+    crowd.revive(1);
+    assert_eq!((host.waiting(), parent.waiting()), (2, 1));
+    crowd.run_until(5 * SECOND, 100 * MS);
+    assert_eq!(crowd.order(), [0, 2, 1, 3]);
+}
+
+#[test]
+fn where_tasks_run_in_any_order_none_is_woken_before_its_turn() {
+    let (limiter, clock) = manual("3/s");
+    let mut crowd = Crowd::of(6, &limiter, &clock);
+    crowd.stall(3);
+    crowd.run_until(SECOND, SECOND);
+    assert_eq!(crowd.wake_ups, 1);
+}

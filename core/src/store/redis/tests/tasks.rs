@@ -1,8 +1,9 @@
 //! Calls from tokio, on a runtime of one thread.
 
-use std::time::Duration;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Server;
 use crate::{Limiter, OnStoreError, Reason};
@@ -65,12 +66,35 @@ async fn a_dropped_wait_gives_back_what_its_round_trip_took() {
     let mut server = Server::start();
     let limiter = server.limiter("3/day");
     server.freeze();
-    let wait = tokio::time::timeout(Duration::from_millis(100), limiter.acquire(2));
+    let wait = timeout(Duration::from_millis(100), limiter.acquire(2));
     assert!(wait.await.is_err());
     server.thaw();
     heartbeat().await;
-    let whole = tokio::time::timeout(Duration::from_secs(30), limiter.acquire(3));
+    let whole = timeout(Duration::from_secs(30), limiter.acquire(3));
     assert!(whole.await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn giving_back_a_grant_that_was_never_collected_does_not_block_the_runtime() {
+    let mut server = Server::start();
+    let limiter = server.limiter("3/day");
+    let mut wait = Box::pin(limiter.acquire(2));
+    let first_poll = wait.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    assert!(first_poll.is_pending());
+    let has = async |permits| {
+        while limiter.available() != permits {
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let store_timeout = Duration::from_secs(30);
+    timeout(store_timeout, has(1)).await.unwrap();
+    heartbeat().await;
+    server.freeze();
+    let start = Instant::now();
+    drop(wait);
+    assert!(start.elapsed() < store_timeout);
+    server.thaw();
+    timeout(store_timeout, has(3)).await.unwrap();
 }
 
 #[cfg(feature = "reqwest")]
