@@ -1,13 +1,29 @@
 //! What paceline's own bindings need beyond the public API. It may change in any release.
 
+pub use crate::fork::PerProcess;
 pub use crate::http::server::guards::{Guards, Settings};
+pub use crate::key::MAX_KEY_BYTES;
 pub use crate::limiter::{under, wrap_round_trips};
 pub use crate::queue::{
     Alarm, Errand, LoopId, Ring, Start, Step, Ticket, attempt, start, start_blocking,
 };
+pub use crate::store::Unfinished;
 
 use crate::limit::{Kind, Limit};
 use crate::{Lease, Limiter};
+
+/// The part of [`Limiter::allow`] that calls nothing and cannot panic.
+#[inline(always)]
+pub fn begin_allow(limiter: &Limiter, cost: u64) -> Result<bool, Unfinished> {
+    limiter.begin_allow(cost)
+}
+
+/// The rest of it.
+#[inline(always)]
+#[must_use]
+pub fn finish_allow(limiter: &Limiter, cost: u64, unfinished: Unfinished) -> bool {
+    limiter.finish_allow(cost, unfinished)
+}
 
 /// A lease on the heap, if the short path has one. Otherwise [`start`] gives the answer.
 #[inline(always)]
@@ -27,6 +43,12 @@ pub fn default_concurrency(limits: &[Limit]) -> Option<u64> {
     let is_capped = limits.iter().any(|limit| limit.kind == Kind::Concurrent);
     let smallest = limits.iter().map(|limit| limit.count).min();
     smallest.filter(|_| !is_capped)
+}
+
+/// Whether one of them counts a lease until it is released.
+#[must_use]
+pub fn awaits_release(limits: &[Limit]) -> bool {
+    limits.iter().any(Limit::awaits_release)
 }
 
 /// Whether the first waiter of this view has reached a line that all keys share.

@@ -5,19 +5,20 @@
 //! in any other.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
 
 use crate::sync::Word;
 
-/// Relaxed is enough: it changes only in a new child, while that has a single thread.
-static GENERATION: AtomicU8 = AtomicU8::new(0);
+/// The generation, in the top byte as a [`Tally`] has it. Relaxed is enough: it changes only in a
+/// new child, while that has a single thread.
+static STAMP: AtomicU64 = AtomicU64::new(0);
 
 /// How many forks lie between the first process and this one, modulo 256.
 #[inline]
 pub(crate) fn generation() -> u8 {
-    GENERATION.load(Relaxed)
+    (STAMP.load(Relaxed) >> 56) as u8
 }
 
 /// Starts counting forks. Every limiter calls this as it is built.
@@ -26,7 +27,7 @@ pub(crate) fn watch() {
     #[cfg(unix)]
     {
         extern "C" fn in_child() {
-            GENERATION.fetch_add(1, Relaxed);
+            STAMP.fetch_add(1 << 56, Relaxed);
         }
         static WATCHING: std::sync::Once = std::sync::Once::new();
         // SAFETY: the handler touches one atomic, which is allowed in the child of a fork.
@@ -43,8 +44,10 @@ impl Tally<'_> {
 
     #[inline]
     fn count_of(word: u64) -> u64 {
-        let ours = word >> 56 == u64::from(generation());
-        if ours { word & Self::MAX } else { 0 }
+        match word ^ STAMP.load(Relaxed) {
+            count @ ..=Self::MAX => count,
+            _ => 0,
+        }
     }
 
     #[inline]
@@ -71,7 +74,7 @@ impl Tally<'_> {
     pub(crate) fn add(self, amount: u64, ceiling: u64) -> Option<u64> {
         let word = self.0.change(|old| {
             let count = Self::count_of(old).checked_add(amount)?;
-            (count <= ceiling.min(Self::MAX)).then(|| u64::from(generation()) << 56 | count)
+            (count <= ceiling.min(Self::MAX)).then(|| STAMP.load(Relaxed) | count)
         })?;
         Some(word & Self::MAX)
     }
@@ -79,10 +82,9 @@ impl Tally<'_> {
     /// Changes an amount that this process added. The count stays at the top of its range if it
     /// gets there, which only a sum of hundreds of absurd amounts does.
     pub(crate) fn shift(self, before: u64, after: u64) {
-        let generation = u64::from(generation()) << 56;
         self.0.change(|old| {
             let count = Self::count_of(old).saturating_sub(before) + after;
-            Some(generation | count.min(Self::MAX))
+            Some(STAMP.load(Relaxed) | count.min(Self::MAX))
         });
     }
 
@@ -94,7 +96,7 @@ impl Tally<'_> {
 }
 
 /// A value made on first use, and made afresh in the child of a fork.
-pub(crate) struct PerProcess<T>(ArcSwapOption<(u8, Arc<T>)>);
+pub struct PerProcess<T>(ArcSwapOption<(u8, Arc<T>)>);
 
 impl<T> Default for PerProcess<T> {
     fn default() -> Self {
@@ -103,7 +105,8 @@ impl<T> Default for PerProcess<T> {
 }
 
 impl<T> PerProcess<T> {
-    pub(crate) fn get(&self, make: impl Fn() -> T) -> Arc<T> {
+    /// This process's value.
+    pub fn get(&self, make: impl Fn() -> T) -> Arc<T> {
         loop {
             let seen = self.0.load();
             match seen.as_deref() {

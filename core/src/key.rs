@@ -8,7 +8,7 @@ use siphasher::sip::SipHasher13;
 use crate::Error;
 
 /// The longest key, in bytes.
-pub(crate) const MAX_KEY_BYTES: usize = 4096;
+pub const MAX_KEY_BYTES: usize = 4096;
 
 /// A key of a [`KeyedLimiter`](crate::KeyedLimiter): text, bytes, an integer, an IP address, or a
 /// tuple of keys.

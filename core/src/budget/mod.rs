@@ -1,6 +1,7 @@
 //! One budget: all the limits of a plain limiter, or of one key, and the leases held against them.
 //!
-//! `look` reads it, `take` spends and gives back, `short` does so sooner where it can, and `change` pauses, resets and updates it.
+//! `look` reads it, `take` spends and gives back, `short` does so sooner where it can, and
+//! `change` pauses, resets and updates it.
 
 mod change;
 mod look;

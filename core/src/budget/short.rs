@@ -15,9 +15,12 @@ pub(crate) struct Booked {
     /// The time of the grant, or zero if it needed none.
     pub(crate) at: u64,
     pub(crate) awaited: bool,
+    /// Whether it is one permit of a plain limiter, whose release needs nothing else of this.
+    pub(crate) is_plain_one: bool,
 }
 
 /// Why a take on the short path has no lease.
+#[derive(Clone, Copy)]
 pub(crate) enum Declined {
     /// It takes the long path to tell.
     Unsure,
@@ -38,77 +41,98 @@ impl Budget<'_> {
         cost: u64,
     ) -> Result<Booked, Declined> {
         let (rule, slot) = (&table.plan.rules[0], seat.slot);
-        let (held, share) = (table.held(slot), Share::new(cost, false));
-        let (amount, limit) = (rule.weigh(cost), rule.capacity);
-        let (mut epoch, mut receipt, mut at, mut reset_after) = (0, 0, 0, None);
-        let remaining = match &rule.meter {
-            // The meter before the tally, so that a refusal writes nothing.
-            Some(meter) => {
-                epoch = table.note(slot, Note::Epoch).get() as u32;
-                let state = rule.state(table.hot(slot), table.cold(slot));
-                let mut now = Now::new(clock);
-                let taken = meter.take(state, &mut now, amount).ok_or(Declined::Full)?;
-                held.add(share, [None; 2]);
-                (receipt, at) = (taken.receipt, now.get());
-                reset_after = until(taken.full_at, at);
-                Some(taken.remaining)
-            }
-            None => {
-                let weighted = rule.limit.weighted;
-                // The tally refuses a cost of 1 by itself.
-                if cost != 1 && Self::held_at(table, slot, weighted).saturating_add(amount) > limit
-                {
-                    return Err(Declined::Full);
-                }
-                let most = [(!weighted).then_some(limit), weighted.then_some(limit)];
-                if !held.add(share, most) {
-                    return Err(if cost == 1 {
-                        Declined::Full
-                    } else {
-                        Declined::Undone
-                    });
-                }
-                limit.checked_sub(Self::held_at(table, slot, weighted))
-            }
+        let Some(meter) = &rule.meter else {
+            return Self::take_place(table, (hash, seat), clock, cost);
         };
-        let claim = Claim::new(slot, epoch, rule.meter.is_some().into());
-        if remaining.is_none() || !table.is_as_found(seat) {
-            let extra = None;
-            let budget = Budget {
-                table,
-                hash,
-                seat,
-                extra,
-            };
-            budget.keep_or_undo(remaining.is_some(), clock, cost, (claim, receipt))?;
+        let claim = Claim::new(slot, table.note(slot, Note::Epoch).get() as u32, 1);
+        let state = rule.state(table.hot(slot), table.cold(slot));
+        let mut now = Now::new(clock);
+        // The meter before the tally, so that a refusal writes nothing.
+        let taken = meter.take(state, &mut now, rule.weigh(cost));
+        let taken = taken.ok_or(Declined::Full)?;
+        table.held(slot).add(Share::new(cost, false), [None; 2]);
+        if !table.is_as_found(seat) {
+            let booking = (claim, taken.receipt);
+            Self::keep_or_undo(table, hash, seat, true, clock, cost, booking)?;
         }
-        let standing = Standing {
-            limit,
-            remaining: remaining.unwrap_or(0),
-            reset_after,
-        };
         Ok(Booked {
             claim,
-            receipt,
-            standing,
-            at,
-            awaited: rule.meter.is_none(),
+            receipt: taken.receipt,
+            standing: Standing {
+                limit: rule.capacity,
+                remaining: taken.remaining,
+                reset_after: until(taken.full_at, now.get()),
+            },
+            at: now.get(),
+            awaited: false,
+            is_plain_one: cost == 1 && !table.is_keyed(),
+        })
+    }
+
+    /// The same where that limit is one of concurrency.
+    #[inline(always)]
+    pub(crate) fn take_place(
+        table: &Table,
+        (hash, seat): (u64, Seat),
+        clock: &Clock,
+        cost: u64,
+    ) -> Result<Booked, Declined> {
+        let (rule, slot) = (&table.plan.rules[0], seat.slot);
+        let (held, limit, weighted) = (table.held(slot), rule.capacity, rule.limit.weighted);
+        let amount = rule.weigh(cost);
+        let own = match cost {
+            1 => held.add_one(limit, weighted).ok_or(Declined::Full)?,
+            _ if Self::held_at(table, slot, weighted).saturating_add(amount) > limit => {
+                return Err(Declined::Full);
+            }
+            _ => {
+                let most = [(!weighted).then_some(limit), weighted.then_some(limit)];
+                if !held.add(Share::new(cost, false), most) {
+                    return Err(Declined::Undone);
+                }
+                held.get(weighted)
+            }
+        };
+        let total = own + Self::inherited(table, slot, weighted);
+        let claim = Claim::new(slot, 0, 0);
+        if total > limit || !table.is_as_found(seat) {
+            Self::keep_or_undo(table, hash, seat, total <= limit, clock, cost, (claim, 0))?;
+        }
+        Ok(Booked {
+            claim,
+            receipt: 0,
+            standing: Standing {
+                limit,
+                remaining: limit - total,
+                reset_after: None,
+            },
+            at: 0,
+            awaited: true,
+            is_plain_one: cost == 1 && !table.is_keyed(),
         })
     }
 
     #[cold]
     #[inline(never)]
     fn keep_or_undo(
-        self,
+        table: &Table,
+        hash: u64,
+        seat: Seat,
         fits: bool,
         clock: &Clock,
         cost: u64,
         (claim, receipt): (Claim, u64),
     ) -> Result<(), Declined> {
-        if fits && self.may_grant() {
+        let budget = Budget {
+            table,
+            hash,
+            seat,
+            extra: None,
+        };
+        if fits && budget.may_grant() {
             return Ok(());
         }
-        self.undo(&mut Now::new(clock), cost, true, (claim, &[receipt]));
+        budget.undo(&mut Now::new(clock), cost, true, (claim, &[receipt]));
         Err(Declined::Undone)
     }
 

@@ -41,27 +41,27 @@ impl Clock {
         }
     }
 
-    /// The time in its source's own unit.
+    /// The time since `origin`, both in its source's own unit. It wraps.
     #[inline(always)]
-    pub(crate) fn ticks(&self) -> u64 {
+    pub(crate) fn ticks_since(&self, origin: u64) -> u64 {
         match &self.0 {
-            Source::Counter(counter) => counter.ticks(),
-            _ => self.now_without_counter(),
+            Source::Counter(_) => counter_ticks_since(origin),
+            _ => self.now_without_counter().wrapping_sub(origin),
         }
     }
 
     /// The same, for a clock that is likely to be that of shared memory.
     #[inline(always)]
-    pub(crate) fn machine_ticks(&self) -> u64 {
+    pub(crate) fn machine_ticks_since(&self, origin: u64) -> u64 {
         match self.0 {
-            Source::Machine(offset) => system::machine(offset),
-            _ => self.other_ticks(),
+            Source::Machine(offset) => system::machine(offset.wrapping_sub(origin)),
+            _ => self.other_ticks_since(origin),
         }
     }
 
     #[cold]
-    fn other_ticks(&self) -> u64 {
-        self.ticks()
+    fn other_ticks_since(&self, origin: u64) -> u64 {
+        self.ticks_since(origin)
     }
 
     /// The time at tick zero, and the nanoseconds in a tick.
@@ -94,6 +94,11 @@ impl Clock {
     /// The offset that would make [`Clock::machine`] agree with the wall clock now.
     pub(crate) fn machine_offset() -> u64 {
         system::wall().wrapping_sub(system::machine(0))
+    }
+
+    /// Whether its ticks are those of [`counter_ticks_since`].
+    pub(crate) fn is_counter(&self) -> bool {
+        matches!(self.0, Source::Counter(_))
     }
 
     pub(crate) fn is_machine(&self, offset: u64) -> bool {
@@ -202,6 +207,12 @@ impl<'a> Now<'a> {
     pub(crate) fn expire(&mut self) {
         self.reading = None;
     }
+}
+
+/// [`Clock::ticks_since`] for a clock that is known to be the CPU's counter.
+#[inline(always)]
+pub(crate) fn counter_ticks_since(origin: u64) -> u64 {
+    system::ticks().wrapping_sub(origin)
 }
 
 /// A duration in nanoseconds; anything above 584 years counts as that.

@@ -6,46 +6,57 @@ use std::time::{Instant, SystemTime};
 use super::nanos;
 use crate::scale::Scale;
 
-/// The CPU's counter, through quanta.
-#[derive(Debug, Clone)]
+/// The CPU's counter, as quanta has calibrated it.
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Counter {
-    clock: quanta::Clock,
     pub(super) nanos_per_tick: Scale,
     /// The time at which the counter stood at zero.
     pub(super) zero: u64,
 }
 
+static QUANTA: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
+
 impl Counter {
-    fn new() -> Self {
+    /// `None` if quanta has found the counter unfit, and reads something else.
+    fn new() -> Option<Self> {
         // A tick can take up to a microsecond.
         const POINT: u32 = 54;
-        let clock = quanta::Clock::new();
-        let nanos_per_tick = Scale::fixed(clock.delta_as_nanos(0, 1 << POINT), POINT);
-        let zero = wall().wrapping_sub(nanos_per_tick.times(clock.raw()));
-        Self {
-            clock,
-            nanos_per_tick,
-            zero,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn ticks(&self) -> u64 {
-        self.clock.raw()
+        let nanos_per_tick = Scale::fixed(QUANTA.delta_as_nanos(0, 1 << POINT), POINT);
+        let zero = wall().wrapping_sub(nanos_per_tick.times(ticks()));
+        [ticks(), QUANTA.raw(), ticks()]
+            .is_sorted()
+            .then_some(Self {
+                nanos_per_tick,
+                zero,
+            })
     }
 
     #[inline(always)]
     pub(super) fn now(&self) -> u64 {
-        self.zero
-            .wrapping_add(self.nanos_per_tick.times(self.ticks()))
+        self.zero.wrapping_add(self.nanos_per_tick.times(ticks()))
     }
+}
+
+/// quanta's reading, without its branch to the OS's clock, for which callers would save registers.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+#[inline(always)]
+pub(super) fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) fn ticks() -> u64 {
+    QUANTA.raw()
 }
 
 /// The counter, calibrated on first use, unless the kernel does not trust it.
 pub(super) fn counter() -> Option<Counter> {
     static COUNTER: LazyLock<Option<Counter>> =
-        LazyLock::new(|| kernel_trusts_counter().then(Counter::new));
-    COUNTER.clone()
+        LazyLock::new(|| kernel_trusts_counter().then(Counter::new)?);
+    *COUNTER
 }
 
 /// quanta believes the CPU's own claim. Linux tests the counter, and turns to another source if
@@ -80,16 +91,10 @@ pub(super) fn os() -> &'static Os {
 
 /// The same clock from its own zero, which all processes share and `Instant` hides, plus `offset`.
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
 #[inline]
 pub(super) fn machine(offset: u64) -> u64 {
-    let mut time = std::mem::MaybeUninit::uninit();
-    // SAFETY: the pointer has room for the result, and Linux always has this clock to fill it from.
-    let time = unsafe {
-        libc::clock_gettime(libc::CLOCK_MONOTONIC, time.as_mut_ptr());
-        time.assume_init()
-    };
-    offset.wrapping_add(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    (time.tv_sec as u64 * 1_000_000_000).wrapping_add(offset.wrapping_add(time.tv_nsec as u64))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -72,7 +72,7 @@ impl<'a> Route<'a> {
             && self.fits_remotely(cost)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn try_acquire(self, cost: u64) -> Result<Lease, Refusal> {
         match self.book(cost) {
             Ok(booked) => Ok(self.lease_for(cost, booked)),
@@ -81,7 +81,7 @@ impl<'a> Route<'a> {
     }
 
     #[inline(never)]
-    fn try_acquire_after(self, declined: Declined, cost: u64) -> Result<Lease, Refusal> {
+    pub(super) fn try_acquire_after(self, declined: Declined, cost: u64) -> Result<Lease, Refusal> {
         if let Declined::Full = declined
             && let Some(refusal) = self.explain(&mut self.now(), cost)
         {

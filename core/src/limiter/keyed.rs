@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::chain::{Chain, Path};
-use super::plain::ShortPath;
+use super::short::ShortPath;
 use super::{KeyedBuilder, Lease, Limiter, Route, Stats};
 use crate::key::MAX_KEY_BYTES;
 use crate::store::Redis;
@@ -83,9 +83,9 @@ impl KeyedLimiter {
         let too_long = || Error::TooLarge(format!("a key can have at most {MAX_KEY_BYTES} bytes"));
         let view = |route: Route| Limiter {
             node: self.template.node.clone(),
-            short_path: self.template.short_path,
             chain: route.chain.clone(),
             path: *route.path,
+            ..self.template
         };
         self.with_route(&key, view).ok_or_else(too_long)
     }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::Route;
 use super::chain::{Chain, MAX_DEPTH, Path};
 use super::remote::Booking;
@@ -20,10 +22,12 @@ pub(super) struct Grant {
     pub(super) held: bool,
     /// Whether a limit was waiting for its release.
     pub(super) awaited: bool,
+    /// [`Booked::is_plain_one`], until it is settled.
+    is_plain_one: bool,
     /// When it was granted; zero if no limit needed the time.
     at: u64,
     standing: Standing,
-    claims: [Claim; MAX_DEPTH],
+    claims: SmallVec<[Claim; MAX_DEPTH]>,
     receipts: Receipts,
 }
 
@@ -34,6 +38,7 @@ impl Grant {
             cost,
             held: false,
             awaited: false,
+            is_plain_one: false,
             at: 0,
             standing: Standing::default(),
             claims: Default::default(),
@@ -44,14 +49,14 @@ impl Grant {
     /// A lease from the short path.
     #[inline(always)]
     pub(super) fn sole(cost: u64, booked: Booked) -> Self {
-        let mut claims = [Claim::default(); MAX_DEPTH];
-        claims[0] = booked.claim;
-        let mut receipts = Receipts::new();
+        let (mut claims, mut receipts) = (SmallVec::new(), Receipts::new());
+        claims.push(booked.claim);
         receipts.push(booked.receipt);
         Self {
             cost,
             held: true,
             awaited: booked.awaited,
+            is_plain_one: booked.is_plain_one,
             at: booked.at,
             standing: booked.standing,
             claims,
@@ -70,7 +75,7 @@ impl Grant {
         let mut tightest = Tightest::default();
         for (level, budget) in budgets.iter().enumerate() {
             match budget.take(now, self.cost, self.held, &mut self.receipts, &mut tightest) {
-                Some(claim) => self.claims[level] = claim,
+                Some(claim) => self.claims.push(claim),
                 None => {
                     self.undo(&budgets[..level], now);
                     return false;
@@ -87,6 +92,7 @@ impl Grant {
         for (budget, (claim, receipts)) in budgets.iter().zip(self.bookings()) {
             budget.undo(now, cost, held, (claim, receipts));
         }
+        self.claims.clear();
         self.receipts.clear();
     }
 
@@ -101,10 +107,27 @@ impl Grant {
     #[inline(always)]
     pub(super) fn release(&mut self, route: Route) {
         self.held = false;
+        if !self.is_plain_one {
+            return self.release_otherwise(route);
+        }
+        match route.release_one() {
+            Some(false) => {}
+            Some(true) => self.review_queues(route),
+            None => self.release_otherwise(route),
+        }
+    }
+
+    #[inline(never)]
+    fn release_otherwise(&mut self, route: Route) {
         let awaited = route.release_short(self);
         if awaited.unwrap_or_else(|| self.release_in_full(route)) {
-            route.review_queues(|level| self.claims[level].is_in_first_slot());
+            self.review_queues(route);
         }
+    }
+
+    #[inline(never)]
+    fn review_queues(&self, route: Route) {
+        route.review_queues(|level| self.claims[level].is_in_first_slot());
     }
 
     #[inline(never)]
@@ -156,7 +179,7 @@ impl Lease {
         for ((node, hash), (claim, receipts)) in route.levels().zip(grant.bookings()) {
             Budget::of(&node.table, hash, claim).undo(&mut now, cost, held, (claim, receipts));
         }
-        route.review_queues(|level| grant.claims[level].is_in_first_slot());
+        grant.review_queues(route);
         route.undo_remotely(bookings.into(), cost);
     }
 
@@ -196,9 +219,9 @@ impl Lease {
             let budget = Budget::of(&node.table, hash, claim);
             budget.settle(&mut now, (cost, actual), held, (claim, receipts));
         }
-        grant.cost = actual;
+        (grant.cost, grant.is_plain_one) = (actual, false);
         grant.claims.iter_mut().for_each(|it| it.settled = true);
-        route.review_queues(|level| grant.claims[level].is_in_first_slot());
+        grant.review_queues(route);
         true
     }
 

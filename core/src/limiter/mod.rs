@@ -1,8 +1,9 @@
 //! The limiters that users hold.
 //!
 //! A `node` is one limiter's state, and a `chain` is a node with its ancestors. `plain` and `keyed`
-//! are handles to a chain, and all their verbs are the one decision in `decide`. `remote` adds
-//! the round trips of a chain that has levels in Redis.
+//! are handles to a chain, and all their verbs are the one decision in `decide`, which `short`
+//! skips where it can. `control` changes a budget, and `remote` adds the round trips of a chain that
+//! has levels in Redis.
 
 mod builder;
 mod chain;

@@ -58,6 +58,9 @@ impl Node {
     pub(super) fn admit_key(&self, hash: u64, cost: u64) -> Option<bool> {
         match self.has_queue(hash) {
             true => None,
+            false if cost == 1 && self.lane.is_open() => {
+                self.table.admit_key_in_lane(hash, &self.lane, &self.clock)
+            }
             false => (self.table).admit_key(hash, &self.lane, &self.clock, cost),
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::chain::{Chain, Path};
+use super::short::{self, Allow, ShortPath};
 use super::{Builder, Lease, Node, Route, Stats};
 use crate::queue::{self, Cancel};
 use crate::{Error, Limits, Refusal};
@@ -18,18 +19,9 @@ pub struct Limiter {
     /// The first of the chain, one pointer nearer.
     pub(super) node: Arc<Node>,
     pub(super) short_path: ShortPath,
+    pub(super) allow: Allow,
     pub(super) chain: Arc<Chain>,
     pub(super) path: Path,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum ShortPath {
-    /// Plain, and a cost of 1 has a shorter one still.
-    Lane,
-    SharedLane,
-    Plain,
-    Keyed,
-    None,
 }
 
 impl Limiter {
@@ -40,18 +32,11 @@ impl Limiter {
 
     pub(super) fn new(chain: Arc<Chain>, path: Path) -> Self {
         let node = chain.nodes[0].clone();
-        let table = &node.table;
-        let short_path =
-            match chain.nodes.len() == 1 && node.is_simple && !table.plan.awaits_release {
-                true if table.is_keyed() => ShortPath::Keyed,
-                true if node.lane.is_open() && table.is_shared() => ShortPath::SharedLane,
-                true if node.lane.is_open() => ShortPath::Lane,
-                true => ShortPath::Plain,
-                false => ShortPath::None,
-            };
+        let (short_path, allow) = short::choose(&chain);
         Self {
             node,
             short_path,
+            allow,
             chain,
             path,
         }
@@ -67,23 +52,9 @@ impl Limiter {
     #[inline(always)]
     #[must_use]
     pub fn allow(&self, cost: u64) -> bool {
-        let node = &*self.node;
-        let passed = match self.short_path {
-            ShortPath::Lane if cost == 1 => node.table.admit_one(&node.lane, &node.clock),
-            ShortPath::SharedLane if cost == 1 => {
-                node.table.admit_one_shared(&node.lane, &node.clock)
-            }
-            _ => None,
-        };
-        passed.unwrap_or_else(|| self.allow_otherwise(cost))
-    }
-
-    #[inline(never)]
-    fn allow_otherwise(&self, cost: u64) -> bool {
-        match self.short_path {
-            ShortPath::Lane | ShortPath::SharedLane | ShortPath::Plain => self.allow_plain(cost),
-            ShortPath::Keyed => self.allow_in_view(cost),
-            ShortPath::None => self.route().allow(cost),
+        match self.begin_allow(cost) {
+            Ok(passed) => passed,
+            Err(unfinished) => self.finish_allow(cost, unfinished),
         }
     }
 
@@ -100,9 +71,12 @@ impl Limiter {
     }
 
     /// A lease for `cost`, or why there is none now.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self, cost: u64) -> Result<Lease, Refusal> {
-        self.route().try_acquire(cost)
+        match self.short_path {
+            ShortPath::Places if cost == 1 => self.try_acquire_place(),
+            _ => self.route().try_acquire(cost),
+        }
     }
 
     /// [`try_acquire`](Self::try_acquire) for a task: any round trip to Redis is made on tokio's

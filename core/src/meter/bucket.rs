@@ -34,22 +34,28 @@ enum Style {
     Window,
 }
 
-pub(super) enum Attempt {
+pub(crate) enum Attempt {
     /// With the new word.
     Added(u64),
     Full,
     Raced,
 }
 
-/// The decision: adds `parts` to `word` if it stands no higher than `most`. `old` must have been
+/// The decision: has `raise` add to `word` if it stands no higher than `most`. `old` must have been
 /// read before the clock, since a reading older than the word would refuse wrongly.
 #[inline(always)]
-pub(super) fn step(word: &Word, old: u64, supply: u64, most: u64, parts: u64) -> Attempt {
+pub(super) fn step(
+    word: &Word,
+    old: u64,
+    supply: u64,
+    most: u64,
+    raise: impl Fn(u64) -> u64,
+) -> Attempt {
     if old > most {
         return Attempt::Full;
     }
     // A take only ever raises the word, so a clock that steps back gains nothing.
-    let new = old.max(supply).saturating_add(parts);
+    let new = raise(old.max(supply));
     match word.cas(old, new) {
         true => Attempt::Added(new),
         false => Attempt::Raced,
@@ -116,7 +122,7 @@ impl Bucket {
             if parts == 0 {
                 return (old <= most).then_some((old.max(supply), supply));
             }
-            match step(word, old, supply, most, parts) {
+            match step(word, old, supply, most, |level| level.saturating_add(parts)) {
                 Attempt::Added(new) => return Some((new, supply)),
                 Attempt::Full => return None,
                 Attempt::Raced => backoff.spin(),
@@ -125,8 +131,8 @@ impl Bucket {
         }
     }
 
-    #[inline(never)]
-    pub(crate) fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
+    #[inline(always)]
+    pub(super) fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
         let (now, parts) = (&mut Now::new(clock), cost.saturating_mul(self.unit.get()));
         self.slack(parts)
             .is_some_and(|slack| self.add(&hot[0], now, parts, slack).is_some())

@@ -12,7 +12,8 @@ use crate::sync::{Backoff, Word};
 pub(crate) struct Lane {
     /// The tick at which the supply starts.
     pub(super) origin: u64,
-    /// For how many ticks the lane serves. Until then, no sum of supply and slack overflows.
+    /// For how many ticks the lane serves. Until then, no sum of supply, slack and
+    /// parts overflows.
     pub(super) horizon: u64,
     pub(super) parts_per_tick: Scale,
     pub(super) parts: u64,
@@ -34,38 +35,42 @@ impl Lane {
     }
 
     /// Takes one permit from `word` if it is there. `None` if the time is out of its range.
-    /// `ticks` is [`Clock::ticks`], or a form of it that is quicker for this clock.
+    /// `ticks` is [`Clock::ticks_since`], or a form of it that is quicker for this clock.
     #[inline(always)]
     pub(crate) fn admit(
         &self,
         word: &Word,
         clock: &Clock,
-        ticks: impl Fn(&Clock) -> u64,
+        ticks: impl Fn(&Clock, u64) -> u64,
     ) -> Option<bool> {
-        match self.attempt(word, word.get(), ticks(clock))? {
+        match self.attempt(word, |origin| ticks(clock, origin))? {
             Attempt::Added(_) => Some(true),
             Attempt::Full => Some(false),
             Attempt::Raced => self.admit_again(word, clock),
         }
     }
 
+    /// The first try of [`admit`](Self::admit).
     #[inline(always)]
-    fn attempt(&self, word: &Word, old: u64, ticks: u64) -> Option<Attempt> {
-        let elapsed = ticks.wrapping_sub(self.origin);
+    pub(crate) fn attempt(&self, word: &Word, ticks: impl FnOnce(u64) -> u64) -> Option<Attempt> {
+        let old = word.get();
+        let elapsed = ticks(self.origin);
         if elapsed >= self.horizon {
             return None;
         }
         let supply = self.parts_per_tick.times(elapsed);
-        Some(step(word, old, supply, supply + self.slack, self.parts))
+        let raise = |level| level + self.parts;
+        Some(step(word, old, supply, supply + self.slack, raise))
     }
 
+    /// The rest of it, after a lost race.
     #[cold]
     #[inline(never)]
-    fn admit_again(&self, word: &Word, clock: &Clock) -> Option<bool> {
+    pub(crate) fn admit_again(&self, word: &Word, clock: &Clock) -> Option<bool> {
         let backoff = Backoff::new();
         loop {
             backoff.spin();
-            match self.attempt(word, word.get(), clock.ticks())? {
+            match self.attempt(word, |origin| clock.ticks_since(origin))? {
                 Attempt::Raced => {}
                 outcome => return Some(matches!(outcome, Attempt::Added(_))),
             }

@@ -78,7 +78,7 @@ impl Log {
             .count();
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
         let time = clock.now();
         // Most refusals need no survey.

@@ -11,11 +11,11 @@ mod plan;
 mod ring;
 mod supply;
 
-pub(crate) use bucket::Bucket;
+pub(crate) use bucket::{Attempt, Bucket};
 pub(crate) use lane::Lane;
 pub(crate) use log::Log;
 pub(crate) use plan::{Plan, Rule};
-use ring::Ring;
+pub(crate) use ring::Ring;
 use strength_reduce::StrengthReducedU64;
 #[cfg(feature = "redis")]
 pub(crate) use {ring::STRICT_SEGMENTS, supply::gcd};
@@ -92,6 +92,32 @@ pub(crate) enum Meter {
     Ring(Ring),
 }
 
+/// One kind of meter, for a short path that knows which it has.
+pub(crate) trait Admit {
+    fn of(meter: &Meter) -> Option<&Self>;
+
+    /// [`Meter::admit`].
+    fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool;
+}
+
+macro_rules! kinds {
+    ($($kind:ident),*) => {$(
+        impl Admit for $kind {
+            #[inline(always)]
+            fn of(meter: &Meter) -> Option<&Self> {
+                if let Meter::$kind(it) = meter { Some(it) } else { None }
+            }
+
+            #[inline(always)]
+            fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
+                $kind::admit(self, hot, clock, cost)
+            }
+        }
+    )*};
+}
+
+kinds!(Bucket, Log, Ring);
+
 macro_rules! each {
     ($self:ident, $meter:ident => $call:expr) => {
         match $self {
@@ -130,7 +156,7 @@ impl Meter {
     }
 
     /// Takes `cost`, which must not be zero, if it fits. It keeps no receipt.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
         each!(self, meter => meter.admit(hot, clock, cost))
     }

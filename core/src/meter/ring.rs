@@ -34,7 +34,10 @@ pub(crate) struct Ring {
     /// 1 if a grant counts from the end of its segment, as a strict window needs; otherwise 0.
     rounds_up: u64,
     amount_bits: u32,
+    max_amount: u64,
     origin: u64,
+    /// The segment that ends at `origin`.
+    first_end: u64,
     /// The time after `origin` at which laps no longer fit their bits, and the ring stops.
     horizon: u64,
 }
@@ -77,7 +80,9 @@ impl Ring {
             cells: StrengthReducedU64::new(segments + rounds_up),
             rounds_up,
             amount_bits,
+            max_amount: (1 << amount_bits) - 1,
             origin: origin - origin % period,
+            first_end: segments + 2 * rounds_up - 1,
             horizon: laps.saturating_mul(period).min(3 * CENTURY),
         }
     }
@@ -91,36 +96,24 @@ impl Ring {
         self.cells.get()
     }
 
-    #[inline]
-    fn max_amount(&self) -> u64 {
-        (1 << self.amount_bits) - 1
-    }
-
     /// The span at `now`, or the later one that `open` proves has been reached.
     #[inline(always)]
     fn span(&self, now: u64, open: u64) -> Span {
-        match self.is_inside(now, open) {
-            Some(true) => Span {
+        match self.is_before_end(now, open) {
+            true => Span {
                 oldest: open + 1 - self.cells(),
                 open,
             },
-            _ => self.work_out_span(now, open),
+            false => self.work_out_span(now, open),
         }
     }
 
-    /// Whether `now` lies strictly inside the segment `open`, which takes no division to tell.
+    /// Whether the segment `open` has not ended by `now`, which takes no division to tell.
     #[inline(always)]
-    fn is_inside(&self, now: u64, open: u64) -> Option<bool> {
-        let elapsed = now
-            .checked_sub(self.origin)
-            .filter(|&it| it <= self.horizon)?;
-        let begins = open
-            .checked_sub(self.cells() + self.rounds_up)?
-            .checked_mul(self.period.get())?;
-        let into = elapsed
-            .checked_mul(self.segments.get())?
-            .checked_sub(begins)?;
-        Some(0 < into && into < self.period.get())
+    fn is_before_end(&self, now: u64, open: u64) -> bool {
+        let elapsed = u128::from(now.saturating_sub(self.origin));
+        let ends = u128::from(open.saturating_sub(self.first_end));
+        elapsed * u128::from(self.segments.get()) < ends * u128::from(self.period.get())
     }
 
     #[inline(never)]
@@ -161,7 +154,12 @@ impl Ring {
     /// The cell of `segment`, and the word that it holds when that segment is empty.
     #[inline(always)]
     fn cell<'a>(&self, hot: &'a [Word], segment: u64) -> (&'a Word, u64) {
-        let (lap, index) = StrengthReducedU64::div_rem(segment, self.cells);
+        const USUAL: u64 = STRICT_SEGMENTS + 1;
+        // Dividing by a constant is quicker still.
+        let (lap, index) = match self.cells() {
+            USUAL => (segment / USUAL, segment % USUAL),
+            _ => StrengthReducedU64::div_rem(segment, self.cells),
+        };
         (&hot[CELLS + index as usize], lap << self.amount_bits)
     }
 
@@ -170,7 +168,7 @@ impl Ring {
         (0..).zip(&hot[CELLS..]).map(|(index, cell)| {
             let word = cell.get();
             let lap = word >> self.amount_bits;
-            (lap * self.cells() + index, word & self.max_amount())
+            (lap * self.cells() + index, word & self.max_amount)
         })
     }
 
@@ -178,11 +176,7 @@ impl Ring {
     fn amount(&self, hot: &[Word], segment: u64) -> u64 {
         let (cell, empty) = self.cell(hot, segment);
         let amount = cell.get().wrapping_sub(empty);
-        if amount <= self.max_amount() {
-            amount
-        } else {
-            0
-        }
+        if amount <= self.max_amount { amount } else { 0 }
     }
 
     /// What the closed segments of `span` hold. A caller that has seen `span.open` opened may
@@ -191,18 +185,28 @@ impl Ring {
     fn closed_sum(&self, hot: &[Word], span: Span, keep: bool) -> u64 {
         // At the very instant of a boundary a strict window is one segment shorter than usual.
         let usual = span.open + 1 - span.oldest == self.cells();
-        let cacheable = usual && self.amount_bits + MIN_CACHE_TAG_BITS < u64::BITS;
-        let tag = VALID | span.open << self.amount_bits;
         let cache = hot[CACHE].get();
-        if cacheable && cache & !self.max_amount() == tag {
-            return cache - tag;
+        if usual && let Some(sum) = self.sum_in(cache, span.open) {
+            return sum;
         }
         let sum = self.sum_cells(hot, span);
-        if cacheable && keep {
+        if let Some(tag) = self.cache_tag(span.open).filter(|_| usual && keep) {
             // Fails if a refund has come between, and then the next caller sums again.
-            let _ = hot[CACHE].cas(cache, tag | sum.min(self.max_amount()));
+            let _ = hot[CACHE].cas(cache, tag | sum.min(self.max_amount));
         }
         sum
+    }
+
+    #[inline(always)]
+    fn cache_tag(&self, open: u64) -> Option<u64> {
+        let has_room = self.amount_bits < u64::BITS - MIN_CACHE_TAG_BITS;
+        has_room.then(|| VALID | open << self.amount_bits)
+    }
+
+    /// The sum that `cache` holds, if it is of the usual span that ends at `open`.
+    #[inline(always)]
+    fn sum_in(&self, cache: u64, open: u64) -> Option<u64> {
+        Some(cache ^ self.cache_tag(open)?).filter(|&sum| sum <= self.max_amount)
     }
 
     #[inline(never)]
@@ -224,23 +228,29 @@ impl Ring {
             hot[OPEN].raise(span.open);
         }
         let closed = self.closed_sum(hot, span, true);
-        let (cell, empty) = self.cell(hot, span.open);
+        self.add_to(hot, (span.open, closed), cost, ceiling)
+    }
+
+    /// The end of an attempt, once the open segment and the sum of the closed ones are known.
+    #[inline(always)]
+    fn add_to(&self, hot: &[Word], (open, closed): (u64, u64), cost: u64, ceiling: u64) -> Attempt {
+        let (cell, empty) = self.cell(hot, open);
         let old = cell.get();
         // A larger amount than fits is a later lap: our segment is long closed.
         let before = old.saturating_sub(empty);
-        if before > self.max_amount() {
-            return Attempt::Lapped(span.open, old);
+        if before > self.max_amount {
+            return Attempt::Lapped(open, old);
         }
         let total = closed.saturating_add(before).saturating_add(cost);
         if total > ceiling {
             return Attempt::Full;
         }
-        let added = cost.min(self.max_amount() - before);
+        let added = cost.min(self.max_amount - before);
         if added == 0 || cell.cas(old, empty + before + added) {
-            if hot[OPEN].get() == span.open {
-                return Attempt::Added(span.open, total);
+            if hot[OPEN].get() == open {
+                return Attempt::Added(open, total);
             }
-            self.subtract(hot, span.open, added);
+            self.subtract(hot, open, added);
         }
         Attempt::Raced
     }
@@ -268,7 +278,7 @@ impl Ring {
         now.expire();
         if self.span(now.get(), hot[OPEN].get()).open == segment {
             let (cell, empty) = self.cell(hot, segment);
-            let _ = cell.cas(found, empty + self.max_amount());
+            let _ = cell.cas(found, empty + self.max_amount);
         }
     }
 
@@ -277,24 +287,37 @@ impl Ring {
         let (cell, empty) = self.cell(hot, segment);
         cell.change(|word| {
             let held = word.wrapping_sub(empty);
-            (held <= self.max_amount()).then(|| word - amount.min(held))
+            (held <= self.max_amount).then(|| word - amount.min(held))
         });
         if hot[OPEN].get() != segment {
             Self::invalidate(hot);
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
-        match self.attempt(hot, (hot[OPEN].get(), clock.now()), cost, self.count) {
+        let (open, now) = (hot[OPEN].get(), clock.now());
+        let closed = self.sum_in(hot[CACHE].get(), open);
+        let Some(closed) = closed.filter(|_| self.is_before_end(now, open)) else {
+            return self.admit_at(hot, Now::at(clock, now), cost);
+        };
+        // A flood leaves the open segment nothing, and need not look for its cell.
+        if closed >= self.count {
+            return false;
+        }
+        match self.add_to(hot, (open, closed), cost, self.count) {
             Attempt::Added(..) => true,
             Attempt::Full => false,
             Attempt::Lapped(..) | Attempt::Raced => {
                 Backoff::new().spin();
-                self.add(hot, &mut Now::new(clock), cost, self.count)
-                    .is_some()
+                self.admit_at(hot, Now::new(clock), cost)
             }
         }
+    }
+
+    #[cold]
+    fn admit_at(&self, hot: &[Word], mut now: Now, cost: u64) -> bool {
+        self.add(hot, &mut now, cost, self.count).is_some()
     }
 
     pub(super) fn take(&self, state: State, now: &mut Now, cost: u64) -> Option<Taken> {
@@ -371,7 +394,7 @@ impl Ring {
         let segment = self.span(at, 0).open;
         let (cell, empty) = self.cell(state.hot, segment);
         state.hot[OPEN].raise(segment);
-        cell.raise(empty + spent.in_parts(1).min(self.max_amount()));
+        cell.raise(empty + spent.in_parts(1).min(self.max_amount));
     }
 
     pub(super) fn absorb(&self, state: State, other: State) {

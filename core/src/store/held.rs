@@ -46,8 +46,18 @@ impl<'a> Held<'a> {
     /// Their cost, or else their number.
     #[inline]
     pub(crate) fn get(self, weighted: bool) -> u64 {
-        let ones = self.ones.get();
-        ones + if weighted { self.cost } else { self.calls }.get()
+        self.ones.get() + self.others(weighted)
+    }
+
+    #[inline(always)]
+    fn others(self, weighted: bool) -> u64 {
+        if weighted { self.cost } else { self.calls }.get()
+    }
+
+    /// [`add`](Self::add) for a lease of cost 1, and then [`get`](Self::get).
+    #[inline(always)]
+    pub(crate) fn add_one(self, most: u64, weighted: bool) -> Option<u64> {
+        Some(self.ones.add(1, most)? + self.others(weighted))
     }
 
     /// Adds a lease, unless those of its own sort would then exceed `most` calls or cost. That

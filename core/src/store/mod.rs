@@ -41,6 +41,7 @@ use memory::Memory;
 pub(crate) use open::{MAX_KEYS, Opened, Request};
 pub(crate) use order::{Answer, Asker, Order, Receipt};
 use shared::Shared;
+pub use short::Unfinished;
 use tag::Tag;
 pub(crate) use turns::Candidate;
 
@@ -272,7 +273,7 @@ impl Table {
         Some(unmarked)
     }
 
-    /// Where it can, a mark counts as a detour, which spares [`Table::admit_one`] the tag.
+    /// Where it can, a mark counts as a detour, which spares [`Table::begin_in_lane`] the tag.
     fn detours_per_mark(&self) -> u64 {
         u64::from(!self.is_keyed() && !self.is_shared())
     }

@@ -5,8 +5,19 @@ use super::layout::WAYS;
 use super::tag::Tag;
 use super::{Seat, Table};
 use crate::clock::Clock;
-use crate::meter::Lane;
+use crate::meter::{Admit, Attempt, Lane};
 use crate::sync::Word;
+
+/// How far an `allow` got on its first try.
+#[derive(Clone, Copy)]
+pub enum Unfinished {
+    /// It has written nothing.
+    Untried,
+    /// It lost a race, and should back off.
+    Raced,
+    /// It took its permit, but an update may have missed that.
+    Unconfirmed,
+}
 
 impl Table {
     #[inline(always)]
@@ -14,23 +25,56 @@ impl Table {
         self.detours.get() != 0
     }
 
-    /// `allow(1)` for a plain limiter in this process whose `lane` is open.
+    /// `allow(1)` for a plain limiter in this process whose `lane` is open. It calls nothing, so
+    /// its caller need save no register.
     #[inline(always)]
-    pub(crate) fn admit_one(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
-        if self.has_detours() {
-            return None;
+    pub(crate) fn begin_in_lane(
+        &self,
+        lane: &Lane,
+        ticks: impl FnOnce(u64) -> u64,
+    ) -> Result<bool, Unfinished> {
+        let word = self.words.get(1).filter(|_| !self.has_detours());
+        match word.and_then(|word| lane.attempt(word, ticks)) {
+            None => Err(Unfinished::Untried),
+            Some(Attempt::Full) => Ok(false),
+            Some(Attempt::Raced) => Err(Unfinished::Raced),
+            Some(Attempt::Added(_)) if self.has_detours() => Err(Unfinished::Unconfirmed),
+            Some(Attempt::Added(_)) => Ok(true),
         }
-        self.confirm(0, lane.admit(self.words.get(1)?, clock, Clock::ticks)?)
     }
 
-    /// The same in shared memory, where another process may set a pause, and nothing is updated.
+    /// The rest of it.
+    #[cold]
+    pub(crate) fn finish_in_lane(
+        &self,
+        lane: &Lane,
+        clock: &Clock,
+        at: Unfinished,
+    ) -> Option<bool> {
+        match at {
+            Unfinished::Untried => None,
+            Unfinished::Raced => self.confirm(0, lane.admit_again(&self.words[1], clock)?),
+            Unfinished::Unconfirmed => self.confirm(0, true),
+        }
+    }
+
+    /// `allow(1)` for a plain limiter in this process whose meter is an `M`.
+    #[inline(always)]
+    pub(crate) fn admit_one<M: Admit>(&self, clock: &Clock) -> Option<bool> {
+        let meter = M::of(self.plan.rules.first()?.meter.as_ref()?)?;
+        let hot = self.words.get(1..self.cold_start)?;
+        let passed = (!self.has_detours()).then(|| meter.admit(hot, clock, 1))?;
+        self.confirm(0, passed)
+    }
+
+    /// `allow(1)` by a lane in shared memory, where another process may set a pause, and nothing is updated.
     #[inline(always)]
     pub(crate) fn admit_one_shared(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
         let [tag, word] = self.words.first_chunk()?;
         if self.has_detours() || Tag(tag.get()).is_marked() {
             return None;
         }
-        lane.admit(word, clock, Clock::machine_ticks)
+        lane.admit(word, clock, Clock::machine_ticks_since)
     }
 
     /// `allow` for any plain limiter.
@@ -41,7 +85,7 @@ impl Table {
     }
 
     /// `allow` for a key that has a slot.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn admit_key(
         &self,
         hash: u64,
@@ -55,6 +99,15 @@ impl Table {
         self.has_kept(seat).then_some(passed)
     }
 
+    /// The same for a cost of 1, where `lane` is open and each slot's state is therefore one word.
+    #[inline(always)]
+    pub(crate) fn admit_key_in_lane(&self, hash: u64, lane: &Lane, clock: &Clock) -> Option<bool> {
+        let seat = self.ready_seat(hash)?;
+        let word = self.words.get(self.hot_start + seat.slot)?;
+        let passed = self.confirm(seat.slot, lane.admit(word, clock, Clock::ticks_since)?)?;
+        self.has_kept(seat).then_some(passed)
+    }
+
     #[inline(always)]
     fn admit_to(
         &self,
@@ -64,7 +117,7 @@ impl Table {
         cost: u64,
     ) -> Option<bool> {
         if cost == 1 && lane.is_open() {
-            return self.confirm(slot, lane.admit(hot.first()?, clock, Clock::ticks)?);
+            return self.confirm(slot, lane.admit(hot.first()?, clock, Clock::ticks_since)?);
         }
         let rule = self.plan.rules.first()?;
         let amount = Some(rule.weigh(cost)).filter(|&amount| amount > 0)?;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::policy::{MAX_INTEGER, Policies, Policy};
+use super::policy::{MAX_INTEGER, POLICY_HEADER, Policies, Policy};
 use crate::refusal::Standing;
 use crate::{Lease, Reason, Refusal};
 
@@ -58,27 +58,38 @@ impl Decision {
     /// `Cache-Control` and `Content-Type`.
     #[must_use]
     pub fn headers(&self) -> Vec<(&'static str, Cow<'_, str>)> {
-        let mut headers = vec![("ratelimit-policy", self.policies.field.as_str().into())];
+        let mut headers = vec![(POLICY_HEADER, self.policies.field.as_str().into())];
+        self.own_headers(|name, value| headers.push((name, value.to_owned().into())));
+        headers
+    }
+
+    /// Gives `put` the headers after `RateLimit-Policy`, which is the same for all of a guard's.
+    #[doc(hidden)]
+    pub fn own_headers(&self, mut put: impl FnMut(&'static str, &str)) {
         let Standing {
             limit, remaining, ..
         } = self.standing();
+        let mut digits = itoa::Buffer::new();
         // A store that did not answer leaves nothing to tell.
         if limit > 0 {
-            let (policy, window) = (self.policy(), self.window());
-            headers.push(("ratelimit", self.service_limit(policy, window).into()));
+            let policy = self.policy();
+            let window = self.window(policy);
+            put("ratelimit", &self.service_limit(policy, window));
             if self.x_ratelimit {
-                headers.push(("x-ratelimit-limit", limit.to_string().into()));
-                headers.push(("x-ratelimit-remaining", remaining.to_string().into()));
-                headers.extend(window.map(|time| ("x-ratelimit-reset", time.to_string().into())));
+                put("x-ratelimit-limit", digits.format(limit));
+                put("x-ratelimit-remaining", digits.format(remaining));
+                if let Some(window) = window {
+                    put("x-ratelimit-reset", digits.format(window));
+                }
             }
         }
         if !self.is_granted() {
-            let wait = self.retry_after();
-            headers.extend(wait.map(|wait| ("retry-after", wait.to_string().into())));
-            headers.push(("cache-control", "no-store".into()));
-            headers.push(("content-type", "application/problem+json".into()));
+            if let Some(wait) = self.retry_after() {
+                put("retry-after", digits.format(wait));
+            }
+            put("cache-control", "no-store");
+            put("content-type", "application/problem+json");
         }
-        headers
     }
 
     /// A refusal's body: a problem as in RFC 9457.
@@ -120,6 +131,7 @@ impl Decision {
     pub fn room(&self) -> u64 {
         match self.standing() {
             Standing { limit: 0, .. } => u64::MAX,
+            Standing { remaining, .. } if self.cost <= 1 => remaining,
             Standing { remaining, .. } => remaining / self.weight(self.policy()).max(1),
         }
     }
@@ -157,8 +169,7 @@ impl Decision {
 
     /// The seconds within which no more than what remains should be used. The draft wants it to
     /// end no later than `Retry-After`.
-    fn window(&self) -> Option<u64> {
-        let policy = self.policy();
+    fn window(&self, policy: Option<&Policy>) -> Option<u64> {
         if policy.is_some_and(Policy::is_concurrency) {
             return None;
         }
@@ -172,13 +183,22 @@ impl Decision {
         // Only a key with limits of its own has no policy.
         let name = policy.map_or("default", |policy| &policy.name);
         let left = self.standing().remaining.min(MAX_INTEGER);
-        let item = match window {
-            Some(window) => format!(r#""{name}";a={left};w={window};r={left};t={window}"#),
-            None => format!(r#""{name}";a={left};r={left}"#),
-        };
-        match self.weight(policy) {
-            1 => item,
-            cost => format!("{item};c={}", cost.min(MAX_INTEGER)),
+        let cost = Some(self.weight(policy).min(MAX_INTEGER)).filter(|&cost| cost != 1);
+        let parameters = [
+            (";a=", Some(left)),
+            (";w=", window),
+            (";r=", Some(left)),
+            (";t=", window),
+            (";c=", cost),
+        ];
+        // Every response has it, and `format!` is slow.
+        let mut item = String::with_capacity(name.len() + 100);
+        item.extend(["\"", name, "\""]);
+        for (key, value) in parameters {
+            if let Some(value) = value {
+                item.extend([key, itoa::Buffer::new().format(value)]);
+            }
         }
+        item
     }
 }

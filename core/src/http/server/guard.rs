@@ -6,7 +6,7 @@ use siphasher::sip128::SipHasher24;
 use smallvec::SmallVec;
 
 use super::Decision;
-use super::policy::Policies;
+use super::policy::{POLICY_HEADER, Policies};
 use crate::{KeyedLimiter, Lease, Refusal};
 
 /// A route or key that is longer than this is replaced by its hash.
@@ -69,6 +69,14 @@ impl Guard {
         self.decision(self.limiter.try_acquire_async(&key[..], cost).await, cost)
     }
 
+    /// The first header of each of its decisions.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn policy_header(&self) -> (&'static str, &str) {
+        (POLICY_HEADER, &self.policies.field)
+    }
+
+    #[inline(always)]
     fn decision(&self, outcome: Result<Lease, Refusal>, cost: u64) -> Decision {
         Decision {
             outcome,
@@ -81,6 +89,7 @@ impl Guard {
 
 /// Each part follows its length, so no two pairs run together. Processes that share a store must
 /// agree on the hash, so its secret is fixed.
+#[inline]
 fn budget_key(route: &[u8], key: &[u8]) -> SmallVec<[u8; 2 * LONGEST_PART + 2]> {
     let mut joined = SmallVec::new();
     for part in [route, key] {

@@ -7,6 +7,8 @@ use crate::limit::{Kind, Limit};
 /// The largest Integer of a structured field.
 pub(super) const MAX_INTEGER: u64 = 999_999_999_999_999;
 
+pub(super) const POLICY_HEADER: &str = "ratelimit-policy";
+
 /// One limit. Its name is its text, which has nothing that a header or JSON would need escaped.
 #[derive(Debug)]
 pub(super) struct Policy {

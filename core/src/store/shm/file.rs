@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::fs::FlockOperation;
+
 use super::{header, sys};
 
 const SYMLINK: &str = "is a symbolic link";
@@ -82,7 +84,7 @@ impl Lock {
                     "another process began to make it, and has stopped without ending",
                 ));
             }
-            match sys::flock(file, libc::LOCK_EX | libc::LOCK_NB) {
+            match sys::flock(file, FlockOperation::NonBlockingLockExclusive) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     std::thread::sleep(Duration::from_millis(1));
                 }
@@ -97,6 +99,6 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        let _ = sys::flock(&self.0, libc::LOCK_UN);
+        let _ = sys::flock(&self.0, FlockOperation::Unlock);
     }
 }
