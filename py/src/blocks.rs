@@ -141,11 +141,7 @@ impl Blocks {
                 return Ok(());
             }
         }
-        if self
-            .untracked
-            .fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1))
-            .is_ok()
-        {
+        if self.uncount() {
             return Ok(());
         }
         let owner = Owner::current(py, form)?;
@@ -157,6 +153,18 @@ impl Blocks {
         Err(PyRuntimeError::new_err(
             "exit from a `with` block that was not entered on this object",
         ))
+    }
+
+    /// [`exit`](Self::exit), if there is no lease to look for.
+    #[inline]
+    pub fn exit_quickly(&self) -> bool {
+        !self.tracking.load(Relaxed) && self.uncount()
+    }
+
+    #[inline]
+    fn uncount(&self) -> bool {
+        let one_less = |open: usize| open.checked_sub(1);
+        (self.untracked.fetch_update(Relaxed, Relaxed, one_less)).is_ok()
     }
 
     /// Releases the lease that `pick` names, if it names one.

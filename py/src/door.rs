@@ -10,7 +10,7 @@ use crate::blocking;
 use crate::blocks::{Blocks, Form};
 use crate::errors::refused;
 use crate::lease::Lease;
-use crate::raw::{FrameId, Invoke, ready, ready_none};
+use crate::raw::{FrameId, Invoke, Leaver, ready, ready_none};
 
 /// What a block asks of a limiter, and where its lease is kept until it exits.
 ///
@@ -87,6 +87,13 @@ impl Door {
                 .enter(py, lease, Form::AsyncWith, None)?
                 .into_any(),
         )
+    }
+}
+
+impl Leaver for Door {
+    #[inline]
+    fn leave(&self) -> bool {
+        self.blocks.exit_quickly()
     }
 }
 

@@ -1,4 +1,5 @@
 use paceline::Reason;
+use paceline::binding::MAX_KEY_BYTES;
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyString, PyTuple};
@@ -86,7 +87,7 @@ impl KeyedLimiter {
     #[inline(always)]
     fn answer(&self, passed: bool, key: Key<'_>, cost: u64) -> PyResult<bool> {
         // A view costs an allocation, so an ordinary refusal does not make one.
-        let long = matches!(key, Key::Bytes(bytes) if bytes.len() > LONG_KEY);
+        let long = matches!(key, Key::Bytes(bytes) if bytes.len() > MAX_KEY_BYTES);
         if !passed && (cost > 1 || long) {
             self.check(key, cost)?;
         }
@@ -98,9 +99,6 @@ impl KeyedLimiter {
         check_fits(&self.view(key)?, cost)
     }
 }
-
-/// The core accepts every key up to this many bytes, and is asked about longer ones.
-const LONG_KEY: usize = 4096;
 
 #[pymethods]
 impl KeyedLimiter {

@@ -28,7 +28,7 @@ pub struct Limiter {
     pub core: paceline::Limiter,
     /// Made when a block is first entered.
     door: OnceLock<Py<Door>>,
-    async_methods: OnceLock<Methods>,
+    pub async_methods: OnceLock<Methods>,
 }
 
 impl From<paceline::Limiter> for Limiter {

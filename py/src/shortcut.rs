@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::door::Door;
 use crate::limiter::Limiter;
+use crate::raw::{Getter, getter, leaver};
 
 const NAMES: [&str; 2] = ["__aenter__", "__aexit__"];
 
@@ -16,8 +17,7 @@ pub struct Methods([Py<PyAny>; 2]);
 impl Methods {
     pub fn of(door: &Bound<'_, Door>) -> PyResult<Self> {
         let enter = door.getattr(intern!(door.py(), NAMES[0]))?;
-        let exit = door.getattr(intern!(door.py(), NAMES[1]))?;
-        Ok(Self([enter.unbind(), exit.unbind()]))
+        Ok(Self([enter.unbind(), leaver(door)?.unbind()]))
     }
 }
 
@@ -45,11 +45,20 @@ impl Shortcut {
     }
 }
 
+impl Getter for Shortcut {
+    #[inline]
+    fn get<'a>(&self, instance: &'a Bound<'_, PyAny>) -> Option<&'a Py<PyAny>> {
+        let limiter = instance.cast_exact::<Limiter>().ok()?.get();
+        limiter.async_methods.get()?.0.get(self.index)
+    }
+}
+
 pub fn install(py: Python<'_>) -> PyResult<()> {
     let class = py.get_type::<Limiter>();
     for (index, name) in NAMES.into_iter().enumerate() {
         let method = class.getattr(name)?.unbind();
-        class.setattr(name, Shortcut { method, index })?;
+        let shortcut = Bound::new(py, Shortcut { method, index })?;
+        class.setattr(name, getter(shortcut)?)?;
     }
     Ok(())
 }

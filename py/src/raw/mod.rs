@@ -1,7 +1,9 @@
 //! The parts of CPython's stable ABI that pyo3 does not wrap. All of the crate's `unsafe` is here.
 
 mod call;
+mod front;
 mod ready;
+mod wrapper;
 
 use std::ffi::{c_int, c_void};
 
@@ -9,6 +11,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 pub use call::Invoke;
+pub use front::{Getter, Leaver, getter, leaver};
 pub use ready::{ready, ready_none};
 
 /// The UTF-8 of an exact `str` that has any. pyo3's own conversion takes three calls longer.

@@ -3,19 +3,14 @@
 //! A pyo3 class can give its result only by raising `StopIteration`, which costs more than the rest
 //! of an `async with` that does not wait. This type also has the `am_send` slot, which returns it.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use pyo3::ffi::{self, PyObject, PySendResult};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-#[repr(C)]
-struct Ready {
-    base: PyObject,
-    /// A strong reference, which never changes.
-    value: *mut PyObject,
-}
+use super::wrapper::Wrapper;
 
 /// Wraps `value`: a lease or None. It must refer to no other object, since the collector does not
 /// look inside, and be neither a tuple nor an exception, which `StopIteration` would unpack.
@@ -24,45 +19,33 @@ pub fn ready(value: Bound<'_, PyAny>) -> PyResult<Bound<'_, PyAny>> {
     static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = value.py();
     let class = CLASS.get_or_try_init(py, || make_class(py))?;
-    // SAFETY: instances of the class have the layout of `Ready`, and nothing sees this one before
-    // its field is set.
-    unsafe {
-        let ready = Bound::from_owned_ptr_or_err(py, ffi::PyObject_New(class.as_ptr().cast()))?;
-        (*ready.as_ptr().cast::<Ready>()).value = value.into_ptr();
-        Ok(ready)
-    }
+    // SAFETY: that is one of `Wrapper`'s classes.
+    unsafe { Wrapper::around(value, class) }
 }
 
 /// One serves all, since awaiting does not change it.
+static NONE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+
+#[inline]
+pub(super) fn made_ready_none(py: Python<'_>) -> Option<&Py<PyAny>> {
+    NONE.get(py)
+}
+
 #[inline]
 pub fn ready_none(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    static NONE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let make = || ready(py.None().into_bound(py)).map(Bound::unbind);
     Ok(NONE.get_or_try_init(py, make)?.bind(py).clone())
 }
 
 fn make_class(py: Python<'_>) -> PyResult<Py<PyAny>> {
-    let slot = |slot: c_int, pfunc: *mut c_void| ffi::PyType_Slot { slot, pfunc };
-    let mut slots = [
-        slot(ffi::Py_am_await, ffi::PyObject_SelfIter as *mut c_void),
-        slot(ffi::Py_tp_iter, ffi::PyObject_SelfIter as *mut c_void),
-        slot(ffi::Py_am_send, send as *mut c_void),
-        slot(ffi::Py_tp_iternext, next as *mut c_void),
-        slot(ffi::Py_tp_dealloc, dealloc as *mut c_void),
-        slot(0, null_mut()),
+    let slots = [
+        (ffi::Py_am_await, ffi::PyObject_SelfIter as *mut c_void),
+        (ffi::Py_tp_iter, ffi::PyObject_SelfIter as *mut c_void),
+        (ffi::Py_am_send, send as *mut c_void),
+        (ffi::Py_tp_iternext, next as *mut c_void),
     ];
-    let mut spec = ffi::PyType_Spec {
-        name: c"paceline._native.Ready".as_ptr(),
-        basicsize: size_of::<Ready>() as c_int,
-        itemsize: 0,
-        flags: (ffi::Py_TPFLAGS_DEFAULT
-            | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION
-            | ffi::Py_TPFLAGS_IMMUTABLETYPE) as c_uint,
-        slots: slots.as_mut_ptr(),
-    };
-    // SAFETY: each function has its slot's signature, the list ends in a zero, and the name is static.
-    unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&raw mut spec)) }
-        .map(Bound::unbind)
+    // SAFETY: each function has its slot's signature.
+    unsafe { Wrapper::class(py, c"paceline._native.Ready", &slots) }
 }
 
 unsafe extern "C" fn send(
@@ -71,28 +54,17 @@ unsafe extern "C" fn send(
     result: *mut *mut PyObject,
 ) -> PySendResult {
     // SAFETY: CPython passes a live `Ready`, and a place for a new reference.
-    unsafe { *result = ffi::Py_NewRef((*this.cast::<Ready>()).value) };
+    unsafe { *result = ffi::Py_NewRef(Wrapper::value(this)) };
     PySendResult::PYGEN_RETURN
 }
 
 unsafe extern "C" fn next(this: *mut PyObject) -> *mut PyObject {
     // SAFETY: CPython passes a live `Ready`. Ending with no exception set means a result of None.
     unsafe {
-        let value = (*this.cast::<Ready>()).value;
+        let value = Wrapper::value(this);
         if value != ffi::Py_None() {
             ffi::PyErr_SetObject(ffi::PyExc_StopIteration, value);
         }
     }
     null_mut()
-}
-
-unsafe extern "C" fn dealloc(this: *mut PyObject) {
-    // SAFETY: this was the last reference to an object from `PyObject_New`, which owns one
-    // reference to its value and one to its class.
-    unsafe {
-        let (value, class) = ((*this.cast::<Ready>()).value, ffi::Py_TYPE(this));
-        ffi::PyObject_Free(this.cast());
-        ffi::Py_DECREF(value);
-        ffi::Py_DECREF(class.cast());
-    }
 }
