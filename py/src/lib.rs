@@ -29,6 +29,7 @@ mod shortcut;
 
 mod aio;
 mod blocking;
+mod crew;
 mod remote;
 
 #[allow(unsafe_code)]
@@ -52,6 +53,7 @@ mod _native {
     use crate::{
         blocking::acquire_telling,
         config::ConfigFile,
+        crew::call_aside,
         observe::Observed,
         retry::{Schedule, with_pacing},
     };

@@ -1,13 +1,11 @@
-//! What a limiter in Redis needs of the interpreter: to let go of the GIL during a round trip, a
-//! thread on which a task's round trips can block, and `logging`.
+//! What a limiter in Redis needs of the interpreter: to let go of the GIL during a round trip,
+//! and `logging`.
 
 use std::cell::Cell;
-use std::sync::{Mutex, PoisonError};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use paceline::binding;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 
 use crate::aio::report;
 use crate::errors::apart_from_current;
@@ -41,25 +39,12 @@ fn marked<T>(is_detached: bool, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Has one of Python's own threads run `errand`. Only those may wake a task, which runs Python code.
-pub fn submit(py: Python<'_>, errand: binding::Errand) -> PyResult<()> {
-    static SUBMIT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let errand = Errand(Mutex::new(Some(errand)));
-    (SUBMIT
-        .import(py, "paceline._errands", "submit")?
-        .invoke((errand,)))
-    .map(drop)
-}
-
-#[pyclass(frozen, module = "paceline._native")]
-struct Errand(Mutex<Option<binding::Errand>>);
-
-#[pymethods]
-impl Errand {
-    fn __call__(&self) {
-        let errand = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-        errand.into_iter().for_each(binding::Errand::run);
-    }
+/// Runs Python code, unless the interpreter is exiting, on a thread that may be inside `detached`.
+pub fn attached(work: impl FnOnce(Python<'_>) -> PyResult<()>) {
+    let work_or_report = |py: Python<'_>| work(py).unwrap_or_else(|error| report(py, error));
+    marked(false, || {
+        Python::try_attach(|py| apart_from_current(py, || work_or_report(py)))
+    });
 }
 
 /// Passes the core's records to the `paceline` logger. The core logs only on its callers' threads.
@@ -79,17 +64,13 @@ impl Log for Logger {
         } else {
             "info"
         };
-        let emit = |py: Python<'_>| {
+        attached(|py| {
             let logger = py
                 .import("logging")?
                 .invoke_method("getLogger", ("paceline",))?;
             logger
                 .invoke_method(method, ("%s", record.args().to_string()))
                 .map(drop)
-        };
-        let emit_or_report = |py: Python<'_>| emit(py).unwrap_or_else(|error| report(py, error));
-        marked(false, || {
-            Python::try_attach(|py| apart_from_current(py, || emit_or_report(py)))
         });
     }
 

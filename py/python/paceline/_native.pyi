@@ -22,6 +22,7 @@ __all__ = [
     "Wait",
     "__version__",
     "acquire_telling",
+    "call_aside",
     "cap_like",
     "default_concurrency",
     "in_shared_line",
@@ -297,6 +298,7 @@ class ConfigFile:
     def schedule(self, name: str) -> Schedule | None: ...
     def timeout(self, name: str) -> float | None: ...
 
+def call_aside(function: Callable[[], None]) -> None: ...
 def with_pacing(*limits: str | Limit) -> list[Limit]: ...
 def acquire_telling(
     limiter: Limiter,

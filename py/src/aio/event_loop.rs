@@ -51,7 +51,7 @@ impl EventLoop {
         LoopId::in_order(self.address() as u64)
     }
 
-    fn address(&self) -> usize {
+    pub fn address(&self) -> usize {
         self.0.as_ptr().addr()
     }
 

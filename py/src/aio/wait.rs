@@ -9,13 +9,14 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use super::bell::Bell;
 use super::event_loop::{EventLoop, Job, running_loop};
 use super::timer::Timer;
+use crate::crew;
 use crate::door::PendingBlock;
 use crate::errors::refused;
 use crate::lease::Lease;
 use crate::raw::Invoke;
-use crate::remote;
 
 /// A wait for a lease, driven by a coroutine in `paceline/_coroutines.py`.
 ///
@@ -96,15 +97,15 @@ impl Wait {
             }
             Step::Run(errand) => {
                 // The future first: a wake-up that comes before it costs a turn of the loop.
-                let future = self.sleeper.sleep(py)?;
-                remote::submit(py, errand).map(|()| future)
+                let future = self.sleeper.sleep(py, Bell::of(py, event_loop)?)?;
+                crew::submit(py, || errand.run()).map(|()| future)
             }
             Step::Done(Err(refusal)) => Err(refused(py, &self.limiter, self.cost, refusal)),
             Step::Pending(alarm) => {
                 if let Some(alarm) = alarm {
                     Timer::start(py, EventLoop(event_loop.0.clone_ref(py)), alarm)?;
                 }
-                self.sleeper.sleep(py)
+                self.sleeper.sleep(py, None)
             }
         }
     }
@@ -117,7 +118,7 @@ impl Wait {
             .take()
             .and_then(|ticket| ticket.into_inner().ok());
         let refund = ticket.and_then(|mut ticket| ticket.abandon());
-        refund.map_or(Ok(()), |errand| remote::submit(py, errand))
+        refund.map_or(Ok(()), |errand| crew::submit(py, || errand.run()))
     }
 }
 
@@ -131,19 +132,19 @@ struct Sleeper {
 enum State {
     Polling,
     /// The task awaits this future.
-    Asleep(Py<PyAny>),
+    Asleep(Py<PyAny>, Option<Arc<Bell>>),
     Woken,
 }
 
 impl Sleeper {
     /// Makes the future that the next wake-up resolves.
-    fn sleep<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+    fn sleep<'py>(&self, py: Python<'py>, bell: Option<Arc<Bell>>) -> PyResult<Bound<'py, PyAny>> {
         let future = self
             .event_loop
             .0
             .bind(py)
             .invoke_method(intern!(py, "create_future"), ())?;
-        if let State::Woken = self.replace(State::Asleep(future.clone().unbind())) {
+        if let State::Woken = self.replace(State::Asleep(future.clone().unbind(), bell)) {
             // The wake-up came during the poll. Still let the loop turn, so that no task spins.
             self.event_loop.send(py, resolve(future.clone().unbind()))?;
         }
@@ -159,8 +160,10 @@ impl Sleeper {
 impl Wake for Sleeper {
     fn wake(self: Arc<Self>) {
         // On a closed loop this drops the future, and the collector can then end the task.
-        if let State::Asleep(future) = self.replace(State::Woken) {
-            self.event_loop.run(resolve(future));
+        match self.replace(State::Woken) {
+            State::Asleep(future, Some(bell)) => bell.ring(resolve(future)),
+            State::Asleep(future, None) => _ = self.event_loop.run(resolve(future)),
+            State::Polling | State::Woken => {}
         }
     }
 }
