@@ -15,7 +15,8 @@ from benches.row import Peer, Row
 from tests.servers.nginx import free_port
 from tests.servers.redis import wait_until
 
-ROUNDS = 15
+STARTS = 5
+ROUNDS = 6
 APPS = ("unlimited", "paceline", "slowapi")
 
 
@@ -65,6 +66,11 @@ def load(url: str, pid: int) -> Sample:
 
 @functools.cache
 def rounds() -> list[dict[str, Sample]]:
+    """A process keeps its luck with the layout of memory, so the servers start several times."""
+    return [it for _ in range(STARTS) for it in rounds_of_one_start()]
+
+
+def rounds_of_one_start() -> list[dict[str, Sample]]:
     """The apps take turns, so that each round sees one state of the machine. The first warms up."""
     with ExitStack() as stack:
         servers = {app: stack.enter_context(uvicorn(app)) for app in APPS}

@@ -1,11 +1,12 @@
 //! `paceline._native`: the core's types for Python. It translates and never decides.
 //!
-//! The classes come first (`limit`, `limiter`, `keyed`, `hold`, `lease`, `clock`, `stats`), then
-//! what they share: arguments and errors, `with` blocks, and the two ways to wait.
+//! The classes come first, then the helpers of the Python package, then what they all share:
+//! arguments and errors, `with` blocks, waiting, and CPython's own interface.
 
 #![deny(unsafe_code)]
 
 mod clock;
+mod gate;
 mod hold;
 mod keyed;
 mod lease;
@@ -62,7 +63,10 @@ mod _native {
     use crate::pool::{cap_like, default_concurrency, in_shared_line, under};
 
     #[pymodule_export]
-    use crate::server::{Decision, Guards};
+    use crate::{
+        gate::Gate,
+        server::{Decision, Guard, Guards, awaits_release},
+    };
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -1,12 +1,12 @@
 //! The core's guards and decisions, for `paceline.server`.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use paceline::binding;
 use paceline::server;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use pyo3::types::{PyBytes, PyList};
+use pyo3::types::{PyBool, PyBytes, PyList, PyTuple};
 
 use crate::args::{Count, seconds};
 use crate::clock::ManualClock;
@@ -62,68 +62,90 @@ impl Guards {
         client.to_string()
     }
 
-    fn check(&self, limits: &str, route: &str, key: &[u8], cost: u64) -> PyResult<Decision> {
+    /// The guard of `limits`, which is made on first use.
+    fn get(&self, py: Python<'_>, limits: &str) -> PyResult<Guard> {
         let guard = self.guards.get(limits).map_err(from_core)?;
-        Ok(guard.check(route, key, cost).into())
+        let (name, value) = guard.policy_header();
+        let policy = header(py, name, value)?.unbind();
+        Ok(Guard { guard, policy })
     }
 }
 
-/// One decision. Its lease, if any, ends at `release` or when it is collected.
+/// Whether a request under these limits holds a lease until its response ends.
+#[pyfunction]
+pub fn awaits_release(limits: &str) -> PyResult<bool> {
+    let limits: paceline::Limits = limits.parse().map_err(from_core)?;
+    Ok(binding::awaits_release(&limits))
+}
+
+/// As ASGI wants it.
+fn header<'py>(py: Python<'py>, name: &str, value: &str) -> PyResult<Bound<'py, PyTuple>> {
+    let bytes = |text: &str| PyBytes::new(py, text.as_bytes());
+    (bytes(name), bytes(value)).into_pyobject(py)
+}
+
+/// The budgets that have one set of limits.
+#[pyclass(frozen, module = "paceline._native")]
+pub struct Guard {
+    guard: Arc<server::Guard>,
+    policy: Py<PyTuple>,
+}
+
+#[pymethods]
+impl Guard {
+    #[pyo3(signature = (route, key, cost, /))]
+    pub fn check(&self, py: Python<'_>, route: &str, key: &[u8], cost: u64) -> PyResult<Decision> {
+        let decision = self.guard.check(route, key, cost);
+        let headers = PyList::new(py, [&self.policy])?;
+        let mut written = Ok(());
+        decision.own_headers(|name, value| {
+            if written.is_ok() {
+                written = header(py, name, value).and_then(|it| headers.append(it));
+            }
+        });
+        let is_done = decision.is_granted() && !decision.holds();
+        written.map(|()| Decision {
+            is_done: PyBool::new(py, is_done).to_owned().unbind(),
+            room: decision.room(),
+            headers: headers.unbind(),
+            unfinished: (!is_done).then(|| Box::new(Mutex::new(decision))),
+        })
+    }
+}
+
+/// One decision. A lease that it holds ends at `release`, or when it is collected.
 #[pyclass(frozen, module = "paceline._native")]
 pub struct Decision {
-    decision: Mutex<server::Decision>,
+    /// Whether it is a grant that holds nothing. Python reads an object without a call.
     #[pyo3(get)]
-    granted: bool,
+    is_done: Py<PyBool>,
     #[pyo3(get)]
-    holds: bool,
-}
-
-impl From<server::Decision> for Decision {
-    fn from(mut decision: server::Decision) -> Self {
-        let holds = decision.holds();
-        if !holds {
-            decision.release();
-        }
-        Self {
-            granted: decision.is_granted(),
-            holds,
-            decision: Mutex::new(decision),
-        }
-    }
+    room: u64,
+    #[pyo3(get)]
+    headers: Py<PyList>,
+    unfinished: Option<Box<Mutex<server::Decision>>>,
 }
 
 impl Decision {
-    fn lock(&self, py: Python<'_>) -> MutexGuard<'_, server::Decision> {
-        self.decision
-            .lock_py_attached(py)
-            .unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self, py: Python<'_>) -> Option<MutexGuard<'_, server::Decision>> {
+        let locked = self.unfinished.as_ref()?.lock_py_attached(py);
+        Some(locked.unwrap_or_else(PoisonError::into_inner))
     }
 }
 
 #[pymethods]
 impl Decision {
-    /// As ASGI wants them.
-    fn headers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
-        let bytes = |text: &str| PyBytes::new(py, text.as_bytes());
-        let decision = self.lock(py);
-        let headers = decision.headers();
-        let pairs = headers.iter().map(|(name, it)| (bytes(name), bytes(it)));
-        PyList::new(py, pairs)
-    }
-
     /// A refusal's body, reason and exact wait.
     fn refusal(&self, py: Python<'_>) -> Option<(String, &'static str, Option<f64>)> {
-        let decision = self.lock(py);
+        let decision = self.lock(py)?;
         let refusal = decision.refusal()?;
         let wait = refusal.retry_after().map(seconds);
         Some((decision.body()?, refusal.reason().as_str(), wait))
     }
 
-    fn room(&self, py: Python<'_>) -> u64 {
-        self.lock(py).room()
-    }
-
     fn release(&self, py: Python<'_>) {
-        self.lock(py).release();
+        if let Some(mut decision) = self.lock(py) {
+            decision.release();
+        }
     }
 }

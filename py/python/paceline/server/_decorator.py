@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 from paceline._callables import is_async, is_generator
+from paceline._native import Gate
 from paceline.server import _placement
 from paceline.server._dependency import dependency
-from paceline.server._exchange import current, current_exchange
+from paceline.server._exchange import current_exchange, get_current
 from paceline.server._frameworks import answer, endpoint_name
 from paceline.server._rule import Cost, Key, Limits, Rule
 
@@ -58,12 +59,31 @@ def _wrap(function: Any, rule: Rule) -> Any:
     endpoint = endpoint_name(function)
     admitted = f"paceline_admitted_{id(rule)}"
 
+    # The middleware of the last request, and the gate of the first that came through it.
+    known: tuple[object, Gate | None] = None, None
+
     async def limited_async(*args: Any, **kwargs: Any) -> Any:
-        exchange = current.get(None) or current_exchange()
-        if exchange.middleware._is_remote:
-            refusal = await exchange.admit_async(rule, endpoint, args)
+        nonlocal known
+        exchange = get_current(None)
+        if exchange is None:
+            exchange = current_exchange()
+        middleware, gate = known
+        if (
+            middleware is not exchange.middleware
+            or gate is None
+            or (decision := gate.check(exchange.scope)) is None
+        ):
+            if exchange.middleware._is_remote:
+                refusal = await exchange.admit_async(rule, endpoint, args)
+            else:
+                refusal = exchange.admit(rule, endpoint, args)
+            if middleware is not exchange.middleware:
+                known = exchange.middleware, exchange.gate(rule, endpoint)
+        elif decision.is_done and exchange.shown is None:
+            exchange.shown = decision
+            return await function(*args, **kwargs)
         else:
-            refusal = exchange.admit(rule, endpoint, args)
+            refusal = exchange.record(decision, args)
         if refusal:
             return answer(refusal, exchange.scope, args)
         return await function(*args, **kwargs)

@@ -2,94 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from paceline import _errands
-from paceline._native import Decision
-from paceline.server import _frameworks, _workers
-from paceline.server._frameworks import pattern
+from paceline._native import Decision, Gate, Guard
+from paceline.server import _workers
+from paceline.server._frameworks import marks, pattern
 from paceline.server._options import Configured
+from paceline.server._refusal import Refusal
+from paceline.server._request import Request
 from paceline.server._rule import Rule, cost_of, key_of, limits_of
-
-
-@dataclass
-class Refusal:
-    """A 429 about to be sent. `on_refusal` may change its status, headers and body."""
-
-    status: int
-    headers: dict[str, str]
-    """Named in lower case."""
-    body: bytes | str
-    reason: str
-    retry_after: float | None
-    """The exact wait in seconds, where time alone will help."""
-
-
-class Headers(dict[str, str]):
-    """A request's headers, found in any letter case."""
-
-    def __missing__(self, name: str) -> str:
-        if name == name.lower():
-            raise KeyError(name)
-        return self[name.lower()]
-
-    def __contains__(self, name: object) -> bool:
-        return super().__contains__(str(name).lower())
-
-    def get(self, name: str, default: Any = None, /) -> Any:
-        return super().get(name.lower(), default)
-
-
-class Request:
-    """What a function for a key, a limit or a cost is given.
-
-    Any other attribute, such as `user` or `state`, is that of the framework's own request.
-    """
-
-    __slots__ = ("_arguments", "_exchange")
-
-    def __init__(self, _exchange: Exchange, _arguments: Sequence[object]) -> None:
-        self._exchange = _exchange
-        self._arguments = _arguments
-
-    @property
-    def address(self) -> str:
-        """The client's address, behind any trusted proxies. For IPv6 it is the /64."""
-        return self._exchange.address()
-
-    @property
-    def method(self) -> str:
-        return self._exchange.method()
-
-    @property
-    def path(self) -> str:
-        return self._exchange.path()
-
-    @property
-    def headers(self) -> Mapping[str, str]:
-        return Headers(self._exchange.headers())
-
-    def __getattr__(self, name: str) -> Any:
-        native = _frameworks.own_request(self._exchange.scope, self._arguments)
-        if native is None:
-            raise AttributeError(
-                f"no framework has made its request yet, so there is no {name!r}: "
-                "only address, method, path and headers"
-            )
-        return getattr(native, name)
 
 
 class Exchange:
     """A middleware makes one for each request, and the endpoint's limits find it in `current`."""
 
-    scope: Any = None
+    __slots__ = ("held", "middleware", "scope", "shown")
+
+    scope: Any
     """The ASGI scope, if there is one."""
-    shown: Decision | None = None
+    shown: Decision | None
     """The tightest grant, whose headers the response gets."""
-    held: tuple[Decision, ...] = ()
+    held: tuple[Decision, ...]
     middleware: Configured[Any]
 
     def peer(self) -> str:
@@ -115,8 +51,8 @@ class Exchange:
 
     def question(
         self, rule: Rule, endpoint: str | None, arguments: Sequence[object]
-    ) -> tuple[str, str, bytes, int] | None:
-        """The limits, route, key and cost to ask the core about; None if the request is exempt.
+    ) -> tuple[Guard, str, bytes, int] | None:
+        """The guard, route, key and cost to ask the core about; None if the request is exempt.
 
         A budget belongs to its name, or else to an endpoint under one pattern, or else, as the
         middleware's default, to the whole app.
@@ -131,8 +67,8 @@ class Exchange:
         middleware = self.middleware
         limits: Any = rule.limits
         cost: Any = rule.cost
-        if rule.is_fixed and not (middleware._key or middleware._forwarded):
-            return limits, route, middleware._peer_key(self.peer()), cost
+        if rule.is_fixed and middleware._is_by_peer:
+            return middleware._guard(limits), route, middleware._peer_key(self.peer()), cost
 
         if callable(limits) and (limits := limits_of(limits(Request(self, arguments)))) is None:
             return None
@@ -145,13 +81,13 @@ class Exchange:
             who = b"?" + self.address().encode()
         else:
             who = b"=" + key_of(value)
-        return limits, route, who, cost
+        return middleware._guard(limits), route, who, cost
 
     def admit(
         self, rule: Rule, endpoint: str | None = None, arguments: Sequence[object] = ()
     ) -> Refusal | None:
         question = self.question(rule, endpoint, arguments)
-        return question and self.record(self.middleware._guards.check(*question), arguments)
+        return question and self.record(Guard.check(*question), arguments)
 
     async def admit_async(
         self, rule: Rule, endpoint: str | None = None, arguments: Sequence[object] = ()
@@ -160,30 +96,38 @@ class Exchange:
             return self.admit(rule, endpoint, arguments)
         if (question := self.question(rule, endpoint, arguments)) is None:
             return None
-        decision = await _errands.run(self.middleware._guards.check, *question)
-        return self.record(decision, arguments)
+        return self.record(await _errands.run(Guard.check, *question), arguments)
+
+    def gate(self, rule: Rule, endpoint: str) -> Gate | None:
+        """What asks the same question for later requests on this route, if only the peer varies."""
+        middleware = self.middleware
+        if not (rule.is_fixed and middleware._is_by_peer) or middleware._is_remote:
+            return None
+        if (found := marks(self.scope)) and (question := self.question(rule, endpoint, ())):
+            guard, route, _, cost = question
+            return Gate(guard, route, cost, middleware._peer_key, found)
+        return None
 
     def record(self, decision: Decision, arguments: Sequence[object]) -> Refusal | None:
         middleware = self.middleware
+        details = decision.refusal()
+        holds = not decision.is_done and details is None
         # A store keeps every limit but those that hold a lease.
-        if not middleware._checked_workers and (decision.holds or not middleware._has_store):
+        if not middleware._checked_workers and (holds or not middleware._has_store):
             middleware._checked_workers = True
             if self.has_sibling_workers():
                 _workers.warn_once(middleware._has_store)
-        if not decision.granted:
+        if details:
             self.shown = None
-            return self.refusal(decision, arguments)
-        if decision.holds:
+            headers = {name.decode(): value.decode() for name, value in decision.headers}
+            return self.edited(Refusal(429, headers, *details), arguments)
+        if holds:
             self.hold(decision)
-        if self.shown is None or decision.room() <= self.shown.room():
+        if self.shown is None or decision.room <= self.shown.room:
             self.shown = decision
         return None
 
-    def refusal(self, decision: Decision, arguments: Sequence[object]) -> Refusal:
-        details = decision.refusal()
-        assert details is not None
-        headers = {name.decode(): value.decode() for name, value in decision.headers()}
-        refusal = Refusal(429, headers, *details)
+    def edited(self, refusal: Refusal, arguments: Sequence[object]) -> Refusal:
         edit: Any = self.middleware._on_refusal
         if edit and edit(Request(self, arguments), refusal) not in (None, refusal):
             raise TypeError("on_refusal returns nothing: it sets refusal.body, .headers or .status")
@@ -203,6 +147,8 @@ class Exchange:
 
 
 current: ContextVar[Exchange] = ContextVar("paceline.server.exchange")
+# Python would bind a method of an imported name anew for each call.
+get_current, set_current, reset_current = current.get, current.set, current.reset
 
 
 def current_exchange() -> Exchange:

@@ -8,18 +8,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from paceline.server._exchange import Refusal
+from paceline.server._refusal import Refusal, Refused
 
-
-class Refused(Exception):
-    """Carries a refusal out of an endpoint."""
-
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(f"the request was refused: {refusal.reason}")
-        self.refusal = refusal
+_INCLUDED = "effective_route_context"
 
 
 def _django_request(arguments: Sequence[object]) -> Any:
@@ -56,7 +49,7 @@ def pattern(scope: Any, arguments: Sequence[object]) -> str:
     if not hasattr(route, "endpoint"):
         return _pattern_outside_starlette(arguments)
     # Where a route does not have the prefixes of the routers that include it, this does.
-    included = scope["fastapi"].get("effective_route_context") if "fastapi" in scope else None
+    included = scope["fastapi"].get(_INCLUDED) if "fastapi" in scope else None
     if getattr(included, "original_route", None) is route:
         route = getattr(included, "starlette_route", None) or included
     path: str = route.path
@@ -65,6 +58,19 @@ def pattern(scope: Any, arguments: Sequence[object]) -> str:
         mounts: str = scope["root_path"].removeprefix(scope["app_root_path"])
         return mounts + path
     return path
+
+
+def marks(scope: Any) -> list[tuple[tuple[str, ...], object]] | None:
+    """Where `pattern` looks in a Starlette app's scope, and what is there. None under a mount."""
+    if type(scope) is not dict or not hasattr(scope.get("route"), "endpoint"):
+        return None
+    if "app_root_path" in scope:
+        return None
+    return [
+        (("route",), scope["route"]),
+        (("fastapi", _INCLUDED), scope.get("fastapi", {}).get(_INCLUDED)),
+        (("app_root_path",), None),
+    ]
 
 
 def _pattern_outside_starlette(arguments: Sequence[object]) -> str:

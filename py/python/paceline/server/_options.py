@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from paceline._callables import check_callback
 from paceline._native import Guards, ManualClock
+from paceline.server._refusal import Refusal
+from paceline.server._request import Request
 from paceline.server._rule import Key, Limits, Rule, checked_key, header_name
-
-if TYPE_CHECKING:
-    from paceline.server._exchange import Refusal, Request
 
 App = TypeVar("App")
 
@@ -62,12 +61,14 @@ class Configured(Generic[App]):
             clock=clock,
             x_ratelimit=x_ratelimit,
         )
+        self._guard = cache(self._guards.get)
         # Kept, since most requests come from a client that has just sent one.
         client = self._guards.client
         self._peer_key = lru_cache(4096)(lambda peer: b"@" + client(peer, "").encode())
         self._is_remote = self._guards.is_remote
         self._has_store = store is not None
         self._checked_workers = False
+        self._is_by_peer = not (self._key or self._forwarded)
 
 
 def _as_text(proxies: Proxy | Iterable[Proxy]) -> str:

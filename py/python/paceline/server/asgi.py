@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from threading import get_ident
 from typing import Any
 
 from paceline._native import Decision
 from paceline.server import _workers
-from paceline.server._exchange import Exchange, current
-from paceline.server._frameworks import Refused, send_refusal
+from paceline.server._exchange import Exchange, reset_current, set_current
+from paceline.server._frameworks import send_refusal
 from paceline.server._options import Configured
+from paceline.server._refusal import Refused
+from paceline.server._rule import Rule
 
 __all__ = ["Middleware"]
 
@@ -21,52 +22,42 @@ _BODY_PARTS = ("http.response.body", "http.response.pathsend", "http.response.ze
 class Middleware(Configured[Callable[..., Awaitable[None]]]):
     """Keeps the budgets of an app's limits: `app.add_middleware(Middleware)`."""
 
-    _last_loop: tuple[int, asyncio.AbstractEventLoop | None] = (0, None)
-
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
-        # Before Python 3.12, asking for the running loop takes a system call.
-        thread, loop = self._last_loop
-        if loop is None or thread != get_ident() or not loop.is_running():
-            self._last_loop = _, loop = get_ident(), asyncio._get_running_loop()
-        exchange = _Exchange(self, scope, receive, send, loop)
-        token = current.set(exchange)
+        if Rule.may_hold:
+            exchange: _Exchange = (watched := _Watched(receive))
+            receive = watched.receive
+        else:
+            exchange = _Exchange()
+        # Every request pays for these lines, and would pay twice as much for an `__init__`.
+        exchange.middleware = self
+        exchange.scope = scope
+        exchange.shown = None
+        exchange.held = ()
+        exchange.own_send = send
+        token = set_current(exchange)
         try:
-            limited = self._default if scope["type"] == "http" else None
-            if limited and (refusal := await exchange.admit_async(limited)):
+            if (
+                self._default is not None
+                and scope["type"] == "http"
+                and (refusal := await exchange.admit_async(self._default))
+            ):
                 await send_refusal(refusal, scope, receive, send)
             else:
-                await self.app(scope, exchange.receive, exchange.send)
+                await self.app(scope, receive, exchange.send)
         except Refused as refused:
             await send_refusal(refused.refusal, scope, receive, send)
         finally:
-            current.reset(token)
+            reset_current(token)
             if exchange.held:
                 exchange.end()
 
 
 class _Exchange(Exchange):
-    # While a lease is held, a task reads ahead of the app, to learn when the client leaves.
-    _reader: asyncio.Task[None] | None = None
-    _ahead: asyncio.Queue[Any] | None = None
-    _ended = False
+    __slots__ = ("own_send",)
 
-    def __init__(
-        self,
-        middleware: Middleware,
-        scope: Any,
-        receive: Any,
-        send: Any,
-        loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        self.middleware = middleware
-        self.scope = scope
-        self._receive = receive
-        self._send = send
-        self._loop = loop
-        self.shown = None
-        self.held = ()
+    own_send: Callable[[Any], Awaitable[None]]
 
     def peer(self) -> str:
         client = self.scope.get("client")
@@ -87,20 +78,34 @@ class _Exchange(Exchange):
     def has_sibling_workers(self) -> bool:
         return _workers.has_siblings(self.scope)
 
-    def receive(self) -> Awaitable[Any]:
-        return self._receive() if self._ahead is None else self._next_ahead(self._ahead)
-
     def send(self, message: Any) -> Awaitable[None]:
-        kind = message["type"]
-        if kind == "http.response.start":
+        if message["type"] == "http.response.start":
             if self.shown is not None:
-                headers = [*message.get("headers", ()), *self.shown.headers()]
+                headers = [*message.get("headers", ()), *self.shown.headers]
                 message = {**message, "headers": headers}
-        elif self.held and kind in _BODY_PARTS and not message.get("more_body"):
+        elif self.held and message["type"] in _BODY_PARTS and not message.get("more_body"):
             # Before the last part, which the client may answer with its next request at once.
             self.release()
-        sending: Awaitable[None] = self._send(message)
-        return sending
+        send = self.own_send
+        return send(message)
+
+    def end(self) -> None:
+        self.release()
+
+
+class _Watched(_Exchange):
+    """While a lease is held, a task reads ahead of the app, to learn when the client leaves."""
+
+    _reader: asyncio.Task[None] | None = None
+    _ahead: asyncio.Queue[Any] | None = None
+    _ended = False
+
+    def __init__(self, receive: Callable[[], Awaitable[Any]]) -> None:
+        self._receive = receive
+        self._loop = asyncio._get_running_loop()
+
+    def receive(self) -> Awaitable[Any]:
+        return self._receive() if self._ahead is None else self._next_ahead(self._ahead)
 
     def hold(self, decision: Decision) -> None:
         super().hold(decision)

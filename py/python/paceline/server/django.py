@@ -11,8 +11,9 @@ from django import conf  # type: ignore[import-untyped]
 
 from paceline.server import _workers, wsgi
 from paceline.server._exchange import current
-from paceline.server._frameworks import Refused, django_response
+from paceline.server._frameworks import django_response
 from paceline.server._options import Configured
+from paceline.server._refusal import Refused
 
 __all__ = ["Middleware"]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from http.client import responses
 from typing import Any
 
-from paceline.server._exchange import Exchange, Refusal, current
-from paceline.server._frameworks import Refused
+from paceline.server._exchange import Exchange, current
 from paceline.server._options import Configured
+from paceline.server._refusal import Refusal, Refused
 
 __all__ = ["Middleware"]
 
@@ -64,6 +64,8 @@ class _Holding:
 class _Exchange(Exchange):
     def __init__(self, middleware: Configured[Any], environ: dict[str, Any]) -> None:
         self.middleware = middleware
+        self.scope = self.shown = None
+        self.held = ()
         self._environ = environ
 
     def peer(self) -> str:
@@ -89,5 +91,5 @@ class _Exchange(Exchange):
         return real and bool(self._environ.get("wsgi.multiprocess"))
 
     def response_headers(self) -> list[tuple[str, str]]:
-        headers = self.shown.headers() if self.shown else ()
+        headers = self.shown.headers if self.shown else ()
         return [(name.decode(), value.decode()) for name, value in headers]
