@@ -48,6 +48,27 @@ cases!(a_slot_is_not_reused_under_a_take {
     ring: "1/s sliding 2";
 });
 
+#[test]
+fn a_look_at_a_key_never_sees_what_the_slots_next_key_spent() {
+    explore(2, |clock| {
+        let keys = with_an_idle_key("1/s burst 1", clock);
+        let other = rival(&keys, |it| it.allow("new", 1));
+        assert!(keys.peek("a", 1));
+        assert!(other.join());
+    });
+}
+
+#[test]
+fn the_loser_of_a_keys_second_limit_spends_nothing() {
+    explore(2, |clock| {
+        let keys = with_an_idle_key("2/day fixed; 1/s burst 1", clock);
+        let other = rival(&keys, |it| it.allow("a", 1));
+        assert_eq!(count([keys.allow("a", 1), other.join()]), 1);
+        clock.advance(SECOND);
+        assert!(keys.allow("a", 1), "the loser kept its permit");
+    });
+}
+
 fn a_slot_is_not_reused_under_a_lease(limits: &'static str) {
     explore(3, move |clock| {
         let keys = with_an_idle_key(limits, clock);

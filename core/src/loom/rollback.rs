@@ -80,10 +80,14 @@ cases!(racing_refunds_both_count {
 fn a_refund_to_a_closed_segment_is_not_hidden_by_the_cached_sum() {
     explore(4, |clock| {
         let limiter = plain("4/2s sliding 2", clock);
-        let mut lease = limiter.try_acquire(3).unwrap();
+        let [mut earlier, mut first, mut second] =
+            [1, 2, 1].map(|cost| limiter.try_acquire(cost).unwrap());
         clock.advance(SECOND);
+        // The cache is then void already, and each racing refund must still give it a new word.
+        assert!(limiter.allow(0) && earlier.settle(0));
         let other = rival(&limiter, |it| it.allow(1));
-        lease.settle(1);
+        first.settle(1);
+        second.settle(0);
         assert!(other.join());
         assert_eq!(limiter.available(), 2);
     });

@@ -73,6 +73,13 @@ fn the_largest_debt_never_wraps() {
 }
 
 #[test]
+fn a_debt_that_outlasts_the_clock_names_no_time() {
+    let (limiter, _) = manual("10/s burst 10");
+    assert!(limiter.try_acquire(1).unwrap().settle(u64::MAX));
+    assert_eq!(refused(limiter.try_acquire(1)), (Reason::Rate, None));
+}
+
+#[test]
 fn a_cost_too_large_to_count_is_not_settled_down_to_nothing() {
     let (limiter, _) = manual("10/s paced");
     assert!(limiter.try_acquire(u64::MAX).unwrap().settle(1));

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use paceline::{Error, KeyedLimiter, Reason};
+use paceline::{Error, KeyedLimiter, Lease, ManualClock, Reason};
 
 use crate::support::*;
 
@@ -203,4 +203,49 @@ fn closing_a_key_in_overflow_closes_that_key_alone_and_for_good() {
     clock.advance(HOUR);
     assert_eq!(refused(keyed.try_acquire("closed", 1)).0, Reason::Closed);
     assert!(keyed.peek("new", 1));
+}
+
+/// A full table, the leases that fill it, and one that the key "late" holds in overflow.
+fn overflowing(limits: &str) -> (KeyedLimiter, ManualClock, Vec<Lease>, Lease) {
+    let (keyed, clock) = manual_keyed(limits, 8);
+    let owners = (0..8).flat_map(|key| keyed.try_acquire(key, 1)).collect();
+    let late = keyed.try_acquire("late", 1).unwrap();
+    assert_eq!(keyed.stats().overflowed, 1);
+    (keyed, clock, owners, late)
+}
+
+#[test]
+fn a_key_without_room_cannot_change_the_limits_that_others_share() {
+    let (keyed, _, _owners, _late) = overflowing("1 concurrent");
+    let update = keyed.key("late").unwrap().update("9 concurrent");
+    assert_eq!(update, Err(Error::NoRoom));
+    assert!(!keyed.allow("other", 1));
+}
+
+#[test]
+fn a_lease_from_overflow_starts_one_period_wherever_its_key_is_by_its_release() {
+    for gets_room in [false, true] {
+        let (keyed, clock, mut owners, late) = overflowing("3/s from release");
+        owners.truncate(8 - usize::from(gets_room));
+        clock.advance(MINUTE);
+        assert!(keyed.allow("late", 0));
+        drop(late);
+        let view = keyed.key("late").unwrap();
+        for (step, available) in [(SECOND - NS, 2), (NS, 3)] {
+            clock.advance(step);
+            assert_eq!(view.available(), available, "{gets_room}");
+        }
+    }
+}
+
+#[test]
+fn a_key_that_has_left_overflow_is_not_charged_for_later_leases_there() {
+    let (keyed, _, mut owners, late) = overflowing("2 concurrent");
+    owners.pop();
+    let _own = keyed.try_acquire("late", 1).unwrap();
+    assert!(!keyed.peek("late", 1));
+    drop(late);
+    assert!(keyed.peek("late", 1));
+    let _in_overflow = keyed.try_acquire("later", 1).unwrap();
+    assert!(keyed.peek("late", 1));
 }

@@ -94,6 +94,17 @@ fn a_wait_that_must_miss_its_timeout_fails_at_once() {
 }
 
 #[test]
+fn a_wait_for_a_release_and_then_a_period_fails_at_once_if_it_has_less_than_that() {
+    let (limiter, clock) = manual("1/min from release");
+    let mut crowd = Crowd::of(1, &limiter, &clock);
+    let ids = [MINUTE - NS, MINUTE].map(|timeout| crowd.join_for(&limiter, 1, timeout));
+    assert_eq!(
+        ids.map(|id| crowd.refusal(id)),
+        [Some(Reason::Timeout), None]
+    );
+}
+
+#[test]
 fn a_timeout_ends_a_wait_anywhere_in_the_queue_and_spends_nothing() {
     let (limiter, clock) = manual("1 concurrent; 2/hour");
     let mut crowd = Crowd::of(2, &limiter, &clock);

@@ -214,6 +214,8 @@ fn a_call_behind_a_waiter_is_given_a_time_only_if_time_can_help() {
         let mut crowd = Crowd::new(&clock);
         crowd.join(&limiter, 2);
         assert_eq!(refused(limiter.try_acquire(1)), untimed);
+        let refusal = limiter.try_acquire(1).unwrap_err();
+        assert_eq!((refusal.limit(), refusal.remaining()), (3, 0));
         drop(held);
         assert_eq!(refused(limiter.try_acquire(1)), once_it_is_due);
     }
