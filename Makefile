@@ -12,7 +12,7 @@ export PYO3_PYTHON := $(BIN)/python
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-rust test-loom test-python lint surface bench chart criterion install
-.PHONY: test-pythons soak fuzz extension library packages
+.PHONY: test-pythons soak fuzz mutants extension library packages
 .NOTPARALLEL:
 
 demo: extension .venv/demo.stamp
@@ -50,6 +50,11 @@ fuzz:
 		cargo fuzz run --sanitizer none $$parser -- -dict=fuzz/words/$$parser.dict \
 			-max_total_time=$(DURATION) -max_len=2100 -len_control=0 -timeout=60 -print_final_stats=1; \
 	done
+
+# `make mutants ONLY=meter/log.rs` tries only the changes whose description matches.
+mutants: packages
+	cargo mutants --version || cargo install --locked cargo-mutants
+	cargo mutants --package paceline --re '$(ONLY)'
 
 lint: extension .venv/dev.stamp
 	cargo fmt --all --check
