@@ -161,11 +161,11 @@ mod tests {
         let manual = ManualClock::new();
         let (clock, word) = (Clock::from(&manual), Word::new(0));
         let lane = plan("15/s burst 3").lane(&clock);
-        let admit = || lane.admit(&word, &clock, Clock::ticks);
+        let admit = || lane.admit(&word, &clock, Clock::ticks_since);
         // The clock is read between the word and the swap.
-        let after_a_rival = |clock: &Clock| {
+        let after_a_rival = |clock: &Clock, origin| {
             assert_eq!(admit(), Some(true));
-            clock.ticks()
+            clock.ticks_since(origin)
         };
         for _ in 0..=10 {
             let answers = [(); 2].map(|()| lane.admit(&word, &clock, after_a_rival));
