@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
 
-use crate::sync::Word;
+use crate::sync::{Word, seldom};
 
 /// The generation, in the top byte as a [`Tally`] has it. Relaxed is enough: it changes only in a
 /// new child, while that has a single thread.
@@ -46,7 +46,10 @@ impl Tally<'_> {
     fn count_of(word: u64) -> u64 {
         match word ^ STAMP.load(Relaxed) {
             count @ ..=Self::MAX => count,
-            _ => 0,
+            _ => {
+                seldom();
+                0
+            }
         }
     }
 
@@ -86,6 +89,12 @@ impl Tally<'_> {
             let count = Self::count_of(old).saturating_sub(before) + after;
             Some(STAMP.load(Relaxed) | count.min(Self::MAX))
         });
+    }
+
+    /// Takes back a 1 that this process added, and says whether that was the last.
+    #[inline]
+    pub(crate) fn sub_one(self) -> bool {
+        self.0.sub(1) & Self::MAX == 1
     }
 
     /// Takes back what this process added.

@@ -10,6 +10,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 pub(crate) use imp::{Backoff, Mutex, Swap, SwapGuard, Thread, current_thread, park};
 
+/// Has the compiler lay out the branch that calls this away from the straight path.
+#[cold]
+#[inline(always)]
+pub(crate) fn seldom() {}
+
 /// One atomic word of a limiter's state. All-zero memory is a valid array of them.
 #[derive(Debug, Default)]
 #[repr(transparent)]

@@ -124,9 +124,8 @@ impl<'a> Budget<'a> {
     #[inline(always)]
     pub(super) fn unhold(table: &Table, now: &mut Now, cost: u64, claim: Claim, awaited: bool) {
         let slot = claim.slot as usize;
-        let held = table.held(slot);
-        held.remove(Share::new(cost, claim.settled));
-        if awaited && held.get(false) == 0 {
+        let was_last = table.held(slot).remove(Share::new(cost, claim.settled));
+        if awaited && was_last {
             table.note(slot, Note::RestoredAt).jot(now.get());
         }
     }

@@ -8,6 +8,7 @@ use crate::budget::{Booked, Budget, Declined};
 use crate::clock::counter_ticks_since;
 use crate::meter::{Admit, Bucket, Log, Meter, Ring};
 use crate::store::{Seat, Unfinished};
+use crate::sync::seldom;
 
 /// Those that callers inline.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +105,10 @@ impl Limiter {
     pub(crate) fn begin_allow(&self, cost: u64) -> Result<bool, Unfinished> {
         match self.short_path == ShortPath::Lane && cost == 1 {
             true => (self.node.table).begin_in_lane(&self.node.lane, counter_ticks_since),
-            false => Err(Unfinished::Untried),
+            false => {
+                seldom();
+                Err(Unfinished::Untried)
+            }
         }
     }
 

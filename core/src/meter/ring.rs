@@ -297,9 +297,9 @@ impl Ring {
     #[inline(always)]
     pub(super) fn admit(&self, hot: &[Word], clock: &Clock, cost: u64) -> bool {
         let (open, now) = (hot[OPEN].get(), clock.now());
-        let closed = self.sum_in(hot[CACHE].get(), open);
-        let Some(closed) = closed.filter(|_| self.is_before_end(now, open)) else {
-            return self.admit_at(hot, Now::at(clock, now), cost);
+        let closed = match self.sum_in(hot[CACHE].get(), open) {
+            Some(closed) if self.is_before_end(now, open) => closed,
+            _ => return self.admit_at(hot, Now::at(clock, now), cost),
         };
         // A flood leaves the open segment nothing, and need not look for its cell.
         if closed >= self.count {

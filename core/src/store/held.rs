@@ -82,13 +82,15 @@ impl<'a> Held<'a> {
         true
     }
 
-    #[inline]
-    pub(crate) fn remove(self, share: Share) {
+    /// Takes a lease out, and says whether none was left.
+    #[inline(always)]
+    pub(crate) fn remove(self, share: Share) -> bool {
         match share {
-            Share::One => self.ones.sub(1),
+            Share::One => self.ones.sub_one() && self.calls.get() == 0,
             Share::Cost(amount) => {
                 self.cost.sub(amount);
                 self.calls.sub(1);
+                self.get(false) == 0
             }
         }
     }

@@ -183,19 +183,18 @@ impl Table {
     }
 
     #[inline(always)]
-    fn notes_and_cold(&self, slot: usize) -> &[Word] {
-        let len = NOTES + self.plan.rules.len();
-        &self.words[self.cold_start + self.layout.row(slot) * len..][..len]
+    fn first_note(&self, slot: usize) -> usize {
+        self.cold_start + self.layout.row(slot) * (NOTES + self.plan.rules.len())
     }
 
     #[inline]
     pub(crate) fn cold(&self, slot: usize) -> &[Word] {
-        &self.notes_and_cold(slot)[NOTES..]
+        &self.words[self.first_note(slot) + NOTES..][..self.plan.rules.len()]
     }
 
     #[inline]
     pub(crate) fn note(&self, slot: usize, note: Note) -> &Word {
-        &self.notes_and_cold(slot)[note as usize]
+        &self.words[self.first_note(slot) + note as usize]
     }
 
     #[inline]
