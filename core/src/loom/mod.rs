@@ -6,6 +6,7 @@
 mod changes;
 mod keys;
 mod rollback;
+mod short;
 mod takes;
 mod waiting;
 

@@ -1,0 +1,122 @@
+//! Calls of cost 1, for which each kind of limit has steps of its own.
+
+use super::{Build, SECOND, cases, count, explore, key, keyed, plain, queued, rival, wait_out};
+use crate::KeyedLimiter;
+
+/// The rival may lose its first swap to the other take, and make its second after the update.
+fn an_update_keeps_a_take_that_tried_again(build: Build) {
+    explore(2, move |clock| {
+        let limiter = build("1/s burst 3", clock);
+        assert!(limiter.allow(0));
+        let other = rival(&limiter, |it| it.allow(1));
+        assert!(limiter.allow(1));
+        limiter.update("4/s").unwrap();
+        assert!(other.join());
+        assert!((1..=2).contains(&limiter.available()));
+    });
+}
+
+cases!(an_update_keeps_a_take_that_tried_again {
+    of_a_limiter: plain;
+    of_a_key: key;
+});
+
+/// Beside a reading of the clock that is older than the word, the bucket would look overdrawn.
+#[test]
+fn a_slow_call_is_not_refused_for_a_later_take() {
+    explore(3, |clock| {
+        let limiter = plain("1/s burst 2", clock);
+        let other = rival(&limiter, |it| it.allow(1));
+        clock.advance(2 * SECOND);
+        assert_eq!(count([limiter.allow(1), other.join()]), 2);
+    });
+}
+
+fn a_refill_goes_to_the_waiter_and_not_to_a_newcomer(limits: &'static str) {
+    explore(2, move |clock| {
+        let limiter = plain(limits, clock);
+        assert!(limiter.allow(1));
+        let ticket = queued(&limiter, None);
+        let newcomer = rival(&limiter, |it| it.allow(1));
+        clock.advance(SECOND);
+        assert!(!newcomer.join());
+        assert!(wait_out(ticket).is_ok());
+    });
+}
+
+cases!(a_refill_goes_to_the_waiter_and_not_to_a_newcomer {
+    lane: "1/s burst 1";
+    bucket: "1/s fixed";
+    log: "1/s";
+    ring: "1/s sliding 2";
+});
+
+/// The first take leaves the sum of the closed segments in the cache.
+fn a_take_on_a_cached_sum_counts_once(limits: &'static str, capacity: u64) {
+    explore(3, move |clock| {
+        let limiter = plain(limits, clock);
+        clock.advance(SECOND / 2);
+        assert!(limiter.allow(capacity - 1));
+        let other = rival(&limiter, |it| it.allow(1));
+        clock.advance(SECOND);
+        assert_eq!(count([limiter.allow(1), other.join()]), 1);
+    });
+}
+
+cases!(a_take_on_a_cached_sum_counts_once {
+    sliding: "2/2s sliding 2", 2;
+    large_strict: "100/2s", 100;
+});
+
+/// Only a key that has a slot already gets its lease on the short path.
+#[test]
+fn a_release_by_a_known_key_wakes_a_waiter() {
+    explore(2, |clock| {
+        let key = key("1 concurrent", clock);
+        assert!(key.allow(1));
+        let lease = key.try_acquire(1).unwrap();
+        let waiter = rival(&key, |it| it.acquire_blocking(1).is_ok());
+        drop(lease);
+        assert!(waiter.join());
+    });
+}
+
+/// "c" holds its place in the overflow budget, and gets a slot of its own meanwhile.
+#[test]
+fn a_key_with_a_new_slot_gets_no_second_place() {
+    explore(2, |clock| {
+        let keys = keyed("1 concurrent", clock);
+        let [first, _second, _shared] = ["a", "b", "c"].map(|it| keys.try_acquire(it, 1).unwrap());
+        drop(first);
+        let other = rival(&keys, |it| it.try_acquire("c", 1).is_ok());
+        assert!(keys.try_acquire("c", 1).is_err() && !other.join());
+    });
+}
+
+/// The rival enters its tally, finds the place in the other, and leaves again.
+#[test]
+fn a_place_that_is_put_back_wakes_a_waiter() {
+    explore(3, |clock| {
+        let limiter = plain("1 concurrent", clock);
+        let lease = limiter.try_acquire(2).unwrap();
+        let other = rival(&limiter, |it| it.try_acquire(1).is_ok());
+        drop(lease);
+        assert!(limiter.acquire_blocking(1).is_ok());
+        other.join();
+    });
+}
+
+/// The key's take loses the parent's place and wins it on the next try.
+#[test]
+fn a_lease_from_a_second_try_is_released_at_every_level() {
+    explore(3, |clock| {
+        let parent = plain("1 concurrent", clock);
+        let keys = KeyedLimiter::builder().limits("9 concurrent").max_keys(2);
+        let key = keys.parent(&parent).build().unwrap().key("a").unwrap();
+        assert!(key.allow(0));
+        let other = rival(&parent, |it| it.try_acquire(1).is_ok());
+        drop(key.try_acquire(1));
+        other.join();
+        assert_eq!(parent.available(), 1);
+    });
+}
