@@ -1,0 +1,156 @@
+"""An async endpoint remembers its first request's question. Later ones still get their own."""
+
+import asyncio
+
+import pytest
+from fastapi import APIRouter, FastAPI
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+
+from paceline import ManualClock
+from paceline.server import asgi, by_header, limit
+from paceline.server._rule import Rule
+from tests.protect.sites import SITES, get, statuses
+from tests.protect.test_holding import Call
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_rules(monkeypatch):
+    """As in a process that has no other test's concurrency limit."""
+    monkeypatch.setattr(Rule, "may_hold", False)
+
+
+def limited(limits):
+    @limit(limits)
+    async def view():
+        return None
+
+    return view
+
+
+def api(**options):
+    app = FastAPI()
+    app.add_middleware(asgi.Middleware, clock=ManualClock(), **options)
+    return app
+
+
+def site(*decorators, **options):
+    return SITES["fastapi"]({"/": decorators}, True, clock=ManualClock(), **options)
+
+
+def test_each_route_of_one_endpoint_has_its_own_budget():
+    app, view = api(), limited("2/hour")
+    app.get("/a")(view)
+    app.get("/b")(view)
+    assert statuses(app, *["/a", "/b"] * 3) == [200] * 4 + [429] * 2
+
+
+def test_each_prefix_of_one_router_has_its_own_budget():
+    app, router = api(), APIRouter()
+    router.get("/in")(limited("2/hour"))
+    for prefix in ("/a", "/b"):
+        app.include_router(router, prefix=prefix)
+    assert statuses(app, *["/a/in", "/b/in"] * 3) == [200] * 4 + [429] * 2
+
+
+@pytest.mark.parametrize("paths", [["/in", "/a/in", "/b/in"], ["/a/in", "/b/in", "/in"]])
+def test_each_mount_of_one_route_has_its_own_budget(paths):
+    @limit("2/hour")
+    async def view(request):
+        return Response()
+
+    route = Route("/in", view)
+    app = Starlette(routes=[route, Mount("/a", routes=[route]), Mount("/b", routes=[route])])
+    assert statuses(asgi.Middleware(app), *paths * 3) == [200] * 6 + [429] * 3
+
+
+def test_each_middleware_of_one_app_has_its_own_budget():
+    app = FastAPI()
+    app.get("/")(limited("3/hour"))
+    one, other = asgi.Middleware(app), asgi.Middleware(app)
+    replies = [get(it, "/").status for it in [one, one, other, other] * 2]
+    assert replies == [200] * 5 + [429, 200, 429]
+
+
+def test_each_client_has_its_own_budget():
+    app = site(limit("1/hour"))
+    peers = ["192.0.2.1", "192.0.2.2", "::ffff:192.0.2.2", "2001:db8::1", "2001:db8::2"]
+    assert [get(app, "/", peer).status for peer in peers] == [200, 200, 429, 200, 429]
+
+
+@pytest.mark.parametrize(
+    ("client", "peer"), [(["192.0.2.9", 1], "192.0.2.9"), (None, ""), ((None, 0), "")]
+)
+def test_a_client_in_another_form_is_the_same_client(client, peer):
+    app = site(limit("1/hour"))
+
+    async def in_that_form(scope, receive, send):
+        await app(scope | {"client": client}, receive, send)
+
+    async def status():
+        call = Call(in_that_form, "/")
+        await call.task
+        return call.sent.get_nowait()["status"]
+
+    assert [get(app, "/").status, asyncio.run(status())] == [200, 200]
+    assert get(app, "/", peer).status == 429
+
+
+@pytest.mark.parametrize(
+    ("of_limit", "of_middleware"),
+    [
+        ({}, {"trusted_proxies": "192.0.2.1"}),
+        ({}, {"key": by_header("x-forwarded-for")}),
+        ({"key": by_header("x-forwarded-for")}, {}),
+    ],
+)
+def test_clients_behind_one_peer_stay_apart(of_limit, of_middleware):
+    app = site(limit("1/hour", **of_limit), **of_middleware)
+    replies = [get(app, "/", x_forwarded_for=f"203.0.113.{it}").status for it in (1, 2, 3, 2)]
+    assert replies == [200, 200, 200, 429]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_stacked_limits_are_all_charged_and_the_tightest_is_shown(order):
+    decorators = [limit("9/hour", cost=3), limit("5/day")][::order]
+    app = site(*decorators, default="50/hour", x_ratelimit=True)
+    replies = [get(app, "/") for _ in range(4)]
+    assert [it.status for it in replies] == [200, 200, 200, 429]
+    assert [it.headers["x-ratelimit-remaining"] for it in replies] == ["6", "3", "0", "0"]
+
+
+def test_a_tighter_default_is_still_shown():
+    app = site(limit("9/hour"), default="3/hour", x_ratelimit=True)
+    assert [get(app, "/").headers["x-ratelimit-remaining"] for _ in range(3)] == ["2", "1", "0"]
+
+
+@pytest.mark.parametrize("limits", ["1 concurrent", "9/hour; 1 concurrent", "1/s from release"])
+@pytest.mark.parametrize("form", [str, lambda text: lambda request: text], ids=["text", "function"])
+def test_each_client_that_leaves_frees_its_place(limits, form):
+    clock, started = ManualClock(), asyncio.Queue()
+    app = FastAPI()
+    app.add_middleware(asgi.Middleware, clock=clock)
+
+    @app.get("/")
+    @limit(form(limits))
+    async def slow():
+        started.put_nowait(None)
+        await asyncio.Event().wait()
+
+    async def is_admitted(call):
+        entry = asyncio.ensure_future(started.get())
+        await asyncio.wait([entry, call.task], return_when=asyncio.FIRST_COMPLETED)
+        return not entry.cancel()
+
+    async def main():
+        calls = []
+        for _ in range(3):
+            calls.append(Call(app, "/"))
+            assert await is_admitted(calls[-1])
+            assert not await is_admitted(Call(app, "/"))
+            calls[-1].leave()
+            await asyncio.sleep(0)
+            clock.advance(1)
+
+    asyncio.run(main())
