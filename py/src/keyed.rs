@@ -12,7 +12,7 @@ use crate::lease::Lease;
 use crate::limit;
 use crate::limiter::Limiter;
 use crate::observe::{Headers, Observed, Status};
-use crate::raw::text_of;
+use crate::raw::{Allow, Original, text_of};
 use crate::stats::Stats;
 use crate::store::build_in_store;
 
@@ -97,6 +97,19 @@ impl KeyedLimiter {
     #[cold]
     fn check(&self, key: Key<'_>, cost: u64) -> PyResult<()> {
         check_fits(&self.view(key)?, cost)
+    }
+}
+
+impl Allow for KeyedLimiter {
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn allow_one(&self, key: Option<Borrowed<'_, '_, PyAny>>) -> Option<bool> {
+        let key = text_of(key?).filter(|text| text.len() <= MAX_KEY_BYTES)?;
+        Some(self.0.allow(key, 1))
     }
 }
 

@@ -47,6 +47,8 @@ mod _native {
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         crate::remote::install();
+        crate::raw::install_allow::<Limiter>(module.py())?;
+        crate::raw::install_allow::<KeyedLimiter>(module.py())?;
         crate::shortcut::install(module.py())
     }
 

@@ -14,6 +14,7 @@ use crate::errors::{check_fits, from_core, refused, wrong_type};
 use crate::hold::Hold;
 use crate::lease::Lease;
 use crate::observe::{Headers, Observed, Status};
+use crate::raw::{Allow, Original};
 use crate::shortcut::Methods;
 use crate::stats::Stats;
 use crate::store::build_in_store;
@@ -68,6 +69,18 @@ impl Limiter {
             check_fits(&self.core, cost)?;
         }
         Ok(passed)
+    }
+}
+
+impl Allow for Limiter {
+    fn original() -> &'static Original {
+        static ORIGINAL: Original = Original::new();
+        &ORIGINAL
+    }
+
+    #[inline(always)]
+    fn allow_one(&self, cost: Option<Borrowed<'_, '_, PyAny>>) -> Option<bool> {
+        cost.is_none().then(|| self.core.allow(1))
     }
 }
 

@@ -105,7 +105,7 @@ unsafe extern "C" fn leave<T: Leaver>(
 /// # Safety
 /// `object` must be a `T` that lives for as long as the result is used.
 #[inline(always)]
-unsafe fn contents<T>(py: Python<'_>, object: *mut PyObject) -> &T
+pub(super) unsafe fn contents<T>(py: Python<'_>, object: *mut PyObject) -> &T
 where
     T: PyClass<Frozen = True> + Sync,
 {

@@ -1,5 +1,6 @@
 //! The parts of CPython's stable ABI that pyo3 does not wrap. All of the crate's `unsafe` is here.
 
+mod allow;
 mod call;
 mod front;
 mod ready;
@@ -10,6 +11,7 @@ use std::ffi::{c_int, c_void};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+pub use allow::{Allow, Original, install_allow};
 pub use call::Invoke;
 pub use front::{Getter, Leaver, getter, leaver};
 pub use ready::{ready, ready_none};
