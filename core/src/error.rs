@@ -31,3 +31,16 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// A user's text in backticks, cut short, with anything that a terminal would act on escaped.
+pub(crate) struct Quoted<'a>(pub(crate) &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MAX_CHARS: usize = 80;
+        match self.0.char_indices().nth(MAX_CHARS) {
+            Some((end, _)) => write!(f, "`{}...`", self.0[..end].escape_debug()),
+            None => write!(f, "`{}`", self.0.escape_debug()),
+        }
+    }
+}

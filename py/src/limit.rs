@@ -1,7 +1,7 @@
 use paceline::{Error, Limits};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyString, PyTuple, PyType};
+use pyo3::types::{PyBool, PyList, PyString, PyTuple, PyType};
 
 use crate::args::{Count, Seconds};
 use crate::errors::{from_core, wrong_type};
@@ -156,4 +156,11 @@ fn not_a_limit(args: &Bound<'_, PyTuple>, arg: &Bound<'_, PyAny>) -> PyErr {
 
 pub fn to_tuple<'py>(py: Python<'py>, limits: &Limits) -> PyResult<Bound<'py, PyTuple>> {
     PyTuple::new(py, limits.iter().copied().map(Limit))
+}
+
+/// The limits, with the shortest plain one also paced if its period is a minute or less.
+#[pyfunction(signature = (*limits))]
+pub fn with_pacing<'py>(limits: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
+    let paced = from_args(limits)?.with_pacing();
+    Ok(to_tuple(limits.py(), &paced)?.to_list())
 }

@@ -1,13 +1,11 @@
-//! The numbers of a `paceline.Retry`, and the pacing of limits. The rest is in `_retry.py`.
+//! The numbers of a `paceline.Retry`. The rest is in `_retry.py`.
 
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
 
 use crate::args::{Count, Seconds, Timeout, seconds};
 use crate::errors::from_core;
-use crate::limit;
 
 /// When to try again.
 #[pyclass(frozen, module = "paceline._native")]
@@ -59,11 +57,4 @@ impl Schedule {
             bound(retry.max_wait()),
         )
     }
-}
-
-/// The limits, with the shortest plain one also paced if its period is a minute or less.
-#[pyfunction(signature = (*limits))]
-pub fn with_pacing<'py>(limits: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyList>> {
-    let paced = limit::from_args(limits)?.with_pacing();
-    Ok(limit::to_tuple(limits.py(), &paced)?.to_list())
 }

@@ -5,7 +5,20 @@ from datetime import timedelta
 
 import pytest
 
-from paceline import Limiter, RateLimited
+from paceline import KeyedLimiter, Limiter, RateLimited
+
+
+def test_allow_is_one_method_however_it_is_called(clock):
+    limiter, keyed = Limiter("7/s", clock=clock), KeyedLimiter("7/s", clock=clock)
+    assert limiter.allow() and limiter.allow(2) and limiter.allow(cost=3) and Limiter.allow(limiter)
+    assert keyed.allow("é") and keyed.allow("é".encode(), 2) and keyed.allow(key="é")
+    assert keyed.allow("é", cost=3)
+    assert limiter.allow() is keyed.allow("é") is False
+    for mistake in (keyed.allow, lambda: limiter.allow(1, 1), lambda: Limiter.allow(keyed)):
+        with pytest.raises(TypeError):
+            mistake()
+    with pytest.raises(UnicodeEncodeError):
+        keyed.allow("\ud800")
 
 
 def test_allow_spends_and_peek_does_not(clock):

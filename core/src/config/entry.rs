@@ -6,7 +6,7 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use super::value::{Outcome, Setting};
-use crate::limit::Quoted;
+use crate::error::Quoted;
 use crate::{Clock, KeyedLimiter, Limiter, Pipeline, Retry};
 
 const KEYS: [&str; 12] = [

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use toml::de::DeTable;
 
-use crate::limit::Quoted;
+use crate::error::Quoted;
 use crate::{Clock, KeyedLimiter, Limiter, Pipeline, Retry};
 use entry::{Budget, Draft, Entry};
 pub use error::ConfigError;

@@ -10,7 +10,7 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::ConfigError;
 use crate::Limits;
-use crate::limit::Quoted;
+use crate::error::Quoted;
 
 pub(super) type Outcome<T> = Result<T, ConfigError>;
 

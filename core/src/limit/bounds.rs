@@ -1,9 +1,9 @@
 //! The range within which every limit is computed exactly.
 
-use super::print::Quoted;
 use super::unit::{MICROSECOND, SECOND, YEAR};
 use super::{Kind, Limit, MILLION};
 use crate::Error;
+use crate::error::Quoted;
 
 const MAX_COUNT: u64 = 10u64.pow(18);
 const MAX_HELD: u64 = 10u64.pow(14);

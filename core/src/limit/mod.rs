@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use crate::Error;
 pub use list::{IntoLimits, Limits};
-pub(crate) use print::Quoted;
 
 const MILLION: u32 = 1_000_000;
 const DEFAULT_MARGIN_PPM: u32 = 20_000;

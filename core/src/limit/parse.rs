@@ -11,10 +11,10 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::print::Quoted;
 use super::token::{self, Decimal};
 use super::{DEFAULT_MARGIN_PPM, Kind, Limit, Limits, MILLION, bounds, unit};
 use crate::Error;
+use crate::error::Quoted;
 
 const MAX_TEXT_BYTES: usize = 4096;
 

@@ -1,4 +1,4 @@
-//! Limits as text that parses back to them, and users' text as it is quoted in errors.
+//! Limits as text that parses back to them.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -43,18 +43,5 @@ impl Display for Limits {
             write!(f, "{separator}{limit}")?;
         }
         Ok(())
-    }
-}
-
-/// A user's text in backticks, cut short, with anything that a terminal would act on escaped.
-pub(crate) struct Quoted<'a>(pub(crate) &'a str);
-
-impl Display for Quoted<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        const MAX_CHARS: usize = 80;
-        match self.0.char_indices().nth(MAX_CHARS) {
-            Some((end, _)) => write!(f, "`{}...`", self.0[..end].escape_debug()),
-            None => write!(f, "`{}`", self.0.escape_debug()),
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::clock::nanos;
-use crate::limit::Quoted;
+use crate::error::Quoted;
 use crate::{Clock, Error, Reason, Refusal};
 
 /// How the delay grows from one attempt to the next.

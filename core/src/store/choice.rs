@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::Identity;
-use crate::limit::Quoted;
+use crate::error::Quoted;
 use crate::{Error, Limits};
 
 /// What a limiter does while its store does not answer. Shared memory always answers.

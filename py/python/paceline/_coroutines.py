@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from paceline._native import Wait
 
 
-async def _finish(wait: Wait, on_wait: Callable[[str, float | None], None] | None = None) -> Lease:
+async def finish(wait: Wait, on_wait: Callable[[str, float | None], None] | None = None) -> Lease:
     try:
         while not isinstance(step := wait.poll(), Lease):
             if on_wait and (why := wait.obstacle()):
@@ -26,7 +26,7 @@ async def _finish(wait: Wait, on_wait: Callable[[str, float | None], None] | Non
 
 def enter(wait: Wait) -> Generator[object, None, Lease]:
     """The rest of an `async with` that has to wait."""
-    return _finish(wait).__await__()
+    return finish(wait).__await__()
 
 
 class _Limiter:
@@ -35,12 +35,12 @@ class _Limiter:
     ) -> Lease:
         """Wait until a lease is granted, or raise `RateLimited`. Cancelling it spends nothing."""
         step = self._start(cost, timeout)
-        return step if isinstance(step, Lease) else await _finish(step)
+        return step if isinstance(step, Lease) else await finish(step)
 
     async def try_acquire_async(self: Limiter, cost: int = 1) -> Lease:  # type: ignore[misc]
         """`try_acquire`, as a coroutine. It does not block the loop while Redis answers."""
         step = self._attempt(cost)
-        return step if isinstance(step, Lease) else await _finish(step)
+        return step if isinstance(step, Lease) else await finish(step)
 
 
 class _KeyedLimiter:
@@ -52,7 +52,7 @@ class _KeyedLimiter:
     ) -> Lease:
         """`Limiter.acquire_async` for one key."""
         step = self[key]._start(cost, timeout)
-        return step if isinstance(step, Lease) else await _finish(step)
+        return step if isinstance(step, Lease) else await finish(step)
 
     async def try_acquire_async(  # type: ignore[misc]
         self: KeyedLimiter, key: str | bytes | int, cost: int = 1

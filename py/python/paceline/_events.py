@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Literal
 
-from paceline._coroutines import _finish
+from paceline._coroutines import finish
 from paceline._errors import RateLimited
 from paceline._native import Lease, Limiter, acquire_telling
 
@@ -84,7 +84,7 @@ class Reporter:
             step = limiter._start(cost, timeout)
             if isinstance(step, Lease):
                 return step
-            return await _finish(step, self._waiting)
+            return await finish(step, self._waiting)
         except RateLimited as error:
             self._refused(error)
             raise

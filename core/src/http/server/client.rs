@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::forwarded;
 use crate::Error;
-use crate::limit::Quoted;
+use crate::error::Quoted;
 
 /// One client. Its text is its key: `203.0.113.7`, `2001:db8:0:1::/64`, or `unknown`.
 ///

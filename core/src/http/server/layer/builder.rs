@@ -9,9 +9,9 @@ use axum::http::request::Parts;
 use axum::response::Response;
 
 use super::{LimitLayer, Rule};
+use crate::error::Quoted;
 use crate::http::server::Proxies;
 use crate::http::server::guards::{Guards, Settings};
-use crate::limit::Quoted;
 use crate::{Error, IntoLimits, Limit, ManualClock, OnStoreError, Refusal};
 
 pub(super) type OfRequest<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
