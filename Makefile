@@ -51,7 +51,8 @@ fuzz:
 			-max_total_time=$(DURATION) -max_len=2100 -len_control=0 -timeout=60 -print_final_stats=1; \
 	done
 
-# `make mutants ONLY=meter/log.rs` tries only the changes whose description matches.
+# `make mutants ONLY=meter/log.rs` tries the changes whose description matches, and the few that
+# delete a field, which cargo-mutants does not filter.
 mutants: packages
 	cargo mutants --version || cargo install --locked cargo-mutants
 	cargo mutants --package paceline --re '$(ONLY)'
