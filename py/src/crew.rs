@@ -4,7 +4,8 @@
 //! they take the GIL only for that: passing it to and from a loop costs as much as a round trip.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use paceline::binding::PerProcess;
@@ -20,6 +21,8 @@ const MAX_IDLE: Duration = Duration::from_secs(2);
 /// A parent's jobs are neither run nor dropped in its child, where they would wake its tasks.
 static CREW: LazyLock<PerProcess<Crew>> = LazyLock::new(PerProcess::default);
 
+type Job = Box<dyn FnOnce() + Send>;
+
 #[derive(Default)]
 struct Crew {
     /// No job is run or dropped under this lock.
@@ -29,32 +32,31 @@ struct Crew {
 
 #[derive(Default)]
 struct State {
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    jobs: VecDeque<Job>,
     threads: usize,
     unfinished: usize,
 }
 
 /// Has `job` run, without the GIL. If a thread is needed and cannot be started, it is dropped.
 pub fn submit(py: Python<'_>, job: impl FnOnce() + Send + 'static) -> PyResult<()> {
-    let crew = CREW.get(Crew::default);
-    let mut state = crew.lock();
+    let (crew, job) = (CREW.get(Crew::default), Box::new(job));
+    let mut state = lock(&crew.state);
     state.unfinished += 1;
-    if state.threads < state.unfinished.min(MAX_THREADS) {
-        state.threads += 1;
+    if state.threads >= state.unfinished.min(MAX_THREADS) {
+        state.jobs.push_back(job);
         drop(state);
-        let started = start_thread(py);
-        state = crew.lock();
-        if started.is_err() {
-            state.threads -= 1;
-            state.unfinished -= 1;
-            drop(state);
-            return started;
-        }
+        crew.has_work.notify_one();
+        return Ok(());
     }
-    state.jobs.push_back(Box::new(job));
+    state.threads += 1;
     drop(state);
-    crew.has_work.notify_one();
-    Ok(())
+    let worker = Worker {
+        crew,
+        first: Mutex::new(Some(job)),
+        starter: thread::current().id(),
+    };
+    let worker = Bound::new(py, worker)?;
+    start_thread(&worker).inspect_err(|_| drop(worker.get().stand_down()))
 }
 
 /// Has `function` called on a thread where it may block.
@@ -65,41 +67,65 @@ pub fn call_aside(py: Python<'_>, function: Py<PyAny>) -> PyResult<()> {
     })
 }
 
-fn start_thread(py: Python<'_>) -> PyResult<()> {
-    let options = PyDict::new(py);
-    options.set_item("target", wrap_pyfunction!(work, py)?)?;
+fn start_thread(worker: &Bound<'_, Worker>) -> PyResult<()> {
+    let options = PyDict::new(worker.py());
+    options.set_item("target", worker)?;
     options.set_item("name", "paceline-redis")?;
     options.set_item("daemon", true)?;
-    let class = py.import("threading")?.getattr("Thread")?;
+    let class = worker.py().import("threading")?.getattr("Thread")?;
     let thread = class.invoke_with((), Some(&options))?;
     thread.invoke_method("start", ()).map(drop)
 }
 
-#[pyfunction]
-fn work(py: Python<'_>) {
-    remote::detached(py, || CREW.get(Crew::default).work());
+/// What a thread runs. It is counted among the crew's until it ends or stands down.
+#[pyclass(frozen, module = "paceline._native")]
+struct Worker {
+    crew: Arc<Crew>,
+    first: Mutex<Option<Job>>,
+    starter: ThreadId,
+}
+
+#[pymethods]
+impl Worker {
+    fn __call__(&self, py: Python<'_>) {
+        // Under gevent a "thread" shares its starter's, which it must not block while idle.
+        let is_real = thread::current().id() != self.starter;
+        let patience = if is_real { MAX_IDLE } else { Duration::ZERO };
+        let mut next = lock(&self.first).take();
+        remote::detached(py, || {
+            while let Some(job) = next {
+                job();
+                next = self.crew.next_job(patience);
+            }
+        });
+    }
+}
+
+impl Worker {
+    /// Gives back its first job, unless it has begun: a start can fail after the thread's.
+    fn stand_down(&self) -> Option<Job> {
+        let job = lock(&self.first).take()?;
+        let mut state = lock(&self.crew.state);
+        state.threads -= 1;
+        state.unfinished -= 1;
+        Some(job)
+    }
 }
 
 impl Crew {
-    fn work(&self) {
-        let mut state = self.lock();
-        loop {
-            let is_idle = |state: &mut State| state.jobs.is_empty();
-            let waited = self.has_work.wait_timeout_while(state, MAX_IDLE, is_idle);
-            (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-            if let Some(job) = state.jobs.pop_front() {
-                drop(state);
-                job();
-                state = self.lock();
-                state.unfinished -= 1;
-            } else if state.threads > state.unfinished {
-                state.threads -= 1;
-                return;
-            }
-        }
+    /// For a thread that has finished a job. With `None` it has left the crew.
+    fn next_job(&self, patience: Duration) -> Option<Job> {
+        let mut state = lock(&self.state);
+        state.unfinished -= 1;
+        let is_idle = |state: &mut State| state.jobs.is_empty();
+        let waited = self.has_work.wait_timeout_while(state, patience, is_idle);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let job = state.jobs.pop_front();
+        state.threads -= usize::from(job.is_none());
+        job
     }
+}
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -69,8 +69,10 @@ impl Bell {
 
     /// Has the loop run `job` on its next turn. If the loop is closed, the job is dropped.
     pub fn ring(&self, job: impl Job) {
-        if self.jobs.send(Box::new(job)).is_ok() {
-            self.sound();
+        match self.jobs.send(Box::new(job)) {
+            Ok(()) => self.sound(),
+            // With the GIL, or its task would keep its permits until the next call from Python.
+            Err(unsent) => _ = Python::try_attach(|_| drop(unsent)),
         }
     }
 

@@ -112,7 +112,9 @@ impl Wait {
 
     /// Leave the queue, if still in it.
     fn close(&mut self, py: Python<'_>) -> PyResult<()> {
-        drop(self.sleeper.replace(State::Woken));
+        // Whoever has the lock is waking it too, or was when this process was forked.
+        let lock = self.sleeper.state.try_lock().ok();
+        drop(lock.map(|mut state| std::mem::replace(&mut *state, State::Woken)));
         let ticket = self
             .ticket
             .take()

@@ -65,7 +65,7 @@ pub fn leaver<'py, T: Leaver>(object: &Bound<'py, T>) -> PyResult<Bound<'py, PyA
                 PyCFunctionFast: leave::<T>,
             },
             ml_flags: ffi::METH_FASTCALL,
-            ml_doc: std::ptr::null(),
+            ml_doc: c"__aexit__($self, kind, error, traceback, /)\n--\n\n".as_ptr(),
         }
     };
     let method = object.as_any().getattr(pyo3::intern!(py, "__aexit__"))?;

@@ -4,13 +4,14 @@ import asyncio
 import contextvars
 import gc
 import os
+import sys
 import threading
 import weakref
 
 import pytest
 import uvloop
 
-import paceline
+from tests.programs import run as run_program
 from tests.servers.redis import wait_until
 
 
@@ -93,8 +94,6 @@ def test_a_grant_for_a_loop_that_has_closed_is_given_back(server, shared, run):
         run(leave_a_task())
 
     def is_refunded():
-        # A call into the package drops what its threads could not.
-        assert paceline.Limiter("1/s").allow()
         gc.collect()
         return server.script_calls() == 3
 
@@ -108,3 +107,16 @@ def test_the_threads_end_when_idle_and_others_come_when_needed(shared):
         assert asyncio.run(limiter.try_acquire_async())
         assert workers() > 0
         wait_until(lambda: workers() == 0, "the threads to end")
+
+
+def test_under_gevent_a_thread_that_is_none_does_not_stop_the_loop(server):
+    program = f"""if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import asyncio, paceline
+        limiter = paceline.Limiter("3/day", store="{server.url}?timeout=20", name="api")
+        async def main():
+            print(sum([bool(await limiter.try_acquire_async()) for _ in range(50)]))
+        asyncio.run(main())
+    """
+    assert run_program("timeout", "60", sys.executable, "-c", program) == "3\n"
