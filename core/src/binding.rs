@@ -45,12 +45,6 @@ pub fn default_concurrency(limits: &[Limit]) -> Option<u64> {
     smallest.filter(|_| !is_capped)
 }
 
-/// Whether one of them counts a lease until it is released.
-#[must_use]
-pub fn awaits_release(limits: &[Limit]) -> bool {
-    limits.iter().any(Limit::awaits_release)
-}
-
 /// Whether the first waiter of this view has reached a line that all keys share.
 #[must_use]
 pub fn in_shared_line(limiter: &Limiter) -> bool {

@@ -64,7 +64,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         gate::Gate,
-        server::{Decision, Guard, Guards, awaits_release},
+        server::{Decision, Guard, Guards},
     };
 
     #[pymodule_export]

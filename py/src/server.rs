@@ -71,13 +71,6 @@ impl Guards {
     }
 }
 
-/// Whether a request under these limits holds a lease until its response ends.
-#[pyfunction]
-pub fn awaits_release(limits: &str) -> PyResult<bool> {
-    let limits: paceline::Limits = limits.parse().map_err(from_core)?;
-    Ok(binding::awaits_release(&limits))
-}
-
 /// As ASGI wants it.
 fn header<'py>(py: Python<'py>, name: &str, value: &str) -> PyResult<Bound<'py, PyTuple>> {
     let bytes = |text: &str| PyBytes::new(py, text.as_bytes());

@@ -10,15 +10,8 @@ from starlette.routing import Mount, Route
 
 from paceline import ManualClock
 from paceline.server import asgi, by_header, limit
-from paceline.server._rule import Rule
 from tests.protect.sites import SITES, get, statuses
 from tests.protect.test_holding import Call
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_rules(monkeypatch):
-    """As in a process that has no other test's concurrency limit."""
-    monkeypatch.setattr(Rule, "may_hold", False)
 
 
 def limited(limits):
@@ -152,5 +145,30 @@ def test_each_client_that_leaves_frees_its_place(limits, form):
             calls[-1].leave()
             await asyncio.sleep(0)
             clock.advance(1)
+
+    asyncio.run(main())
+
+
+def test_a_limit_made_during_its_request_is_freed_when_the_client_leaves():
+    started, app = asyncio.Event(), FastAPI()
+    app.add_middleware(asgi.Middleware)
+
+    async def slow():
+        started.set()
+        await asyncio.Event().wait()
+
+    @app.get("/")
+    async def lazy():
+        return await limit("1 concurrent")(slow)()
+
+    async def main():
+        for _ in range(2):
+            call = Call(app, "/")
+            entry = asyncio.ensure_future(started.wait())
+            await asyncio.wait([entry, call.task], return_when=asyncio.FIRST_COMPLETED)
+            assert entry.done()
+            started.clear()
+            call.leave()
+            await asyncio.sleep(0.01)
 
     asyncio.run(main())

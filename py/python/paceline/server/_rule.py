@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from paceline._callables import is_async
-from paceline._native import Limit, Limiter, awaits_release
+from paceline._native import Limit, Limiter
 from paceline.server._request import Request
 
 Key: TypeAlias = Callable[["Request"], str | bytes | int | UUID | None]
@@ -58,9 +58,6 @@ def _refuse_async(option: str, value: object) -> None:
 class Rule:
     """Whatever is not a function is checked here, so that a mistake stops the app's start."""
 
-    may_hold = False
-    """Whether any rule made so far may hold a lease, so that requests need watching."""
-
     __slots__ = ("cost", "is_fixed", "key", "limits", "name")
 
     def __init__(self, limits: Limits, key: Key | None, cost: Cost, name: str | None) -> None:
@@ -81,8 +78,6 @@ class Rule:
         self.cost = cost
         self.name = name
         self.is_fixed = not (callable(limits) or callable(cost) or key)
-        if callable(self.limits) or awaits_release(self.limits):
-            Rule.may_hold = True
 
 
 def limits_of(value: Any) -> str | None:

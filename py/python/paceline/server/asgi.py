@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from threading import get_ident
 from typing import Any
 
 from paceline._native import Decision
@@ -12,7 +13,6 @@ from paceline.server._exchange import Exchange, reset_current, set_current
 from paceline.server._frameworks import send_refusal
 from paceline.server._options import Configured
 from paceline.server._refusal import Refused
-from paceline.server._rule import Rule
 
 __all__ = ["Middleware"]
 
@@ -22,20 +22,25 @@ _BODY_PARTS = ("http.response.body", "http.response.pathsend", "http.response.ze
 class Middleware(Configured[Callable[..., Awaitable[None]]]):
     """Keeps the budgets of an app's limits: `app.add_middleware(Middleware)`."""
 
+    _last_loop: tuple[int, asyncio.AbstractEventLoop | None] = (0, None)
+
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
-        if Rule.may_hold:
-            exchange: _Exchange = (watched := _Watched(receive))
-            receive = watched.receive
-        else:
-            exchange = _Exchange()
+        # Before Python 3.12, asking for the running loop takes a system call.
+        thread, loop = self._last_loop
+        if loop is None or thread != get_ident() or not loop.is_running():
+            self._last_loop = _, loop = get_ident(), asyncio._get_running_loop()
         # Every request pays for these lines, and would pay twice as much for an `__init__`.
+        exchange = _Exchange()
         exchange.middleware = self
         exchange.scope = scope
         exchange.shown = None
         exchange.held = ()
+        exchange.own_receive = receive
         exchange.own_send = send
+        exchange.loop = loop
+        exchange.ahead = None
         token = set_current(exchange)
         try:
             if (
@@ -45,7 +50,7 @@ class Middleware(Configured[Callable[..., Awaitable[None]]]):
             ):
                 await send_refusal(refusal, scope, receive, send)
             else:
-                await self.app(scope, receive, exchange.send)
+                await self.app(scope, exchange.receive, exchange.send)
         except Refused as refused:
             await send_refusal(refused.refusal, scope, receive, send)
         finally:
@@ -55,9 +60,15 @@ class Middleware(Configured[Callable[..., Awaitable[None]]]):
 
 
 class _Exchange(Exchange):
-    __slots__ = ("own_send",)
+    __slots__ = ("_ended", "_reader", "ahead", "loop", "own_receive", "own_send")
 
+    own_receive: Callable[[], Awaitable[Any]]
     own_send: Callable[[Any], Awaitable[None]]
+    loop: asyncio.AbstractEventLoop | None
+    # While a lease is held, a task reads ahead of the app, to learn when the client leaves.
+    ahead: asyncio.Queue[Any] | None
+    _reader: asyncio.Task[None] | None
+    _ended: bool
 
     def peer(self) -> str:
         client = self.scope.get("client")
@@ -89,31 +100,18 @@ class _Exchange(Exchange):
         send = self.own_send
         return send(message)
 
-    def end(self) -> None:
-        self.release()
-
-
-class _Watched(_Exchange):
-    """While a lease is held, a task reads ahead of the app, to learn when the client leaves."""
-
-    _reader: asyncio.Task[None] | None = None
-    _ahead: asyncio.Queue[Any] | None = None
-    _ended = False
-
-    def __init__(self, receive: Callable[[], Awaitable[Any]]) -> None:
-        self._receive = receive
-        self._loop = asyncio._get_running_loop()
-
     def receive(self) -> Awaitable[Any]:
-        return self._receive() if self._ahead is None else self._next_ahead(self._ahead)
+        return self.own_receive() if self.ahead is None else self._next_ahead(self.ahead)
 
     def hold(self, decision: Decision) -> None:
+        if not self.held:
+            self._reader, self._ended = None, False
         super().hold(decision)
-        if self._loop is not None and self.scope["type"] == "http":
-            if self._loop is asyncio._get_running_loop():
+        if self.loop is not None and self.scope["type"] == "http":
+            if self.loop is asyncio._get_running_loop():
                 self._start_reading()
             else:
-                self._loop.call_soon_threadsafe(self._start_reading)
+                self.loop.call_soon_threadsafe(self._start_reading)
 
     def end(self) -> None:
         self._ended = True
@@ -123,12 +121,12 @@ class _Watched(_Exchange):
 
     def _start_reading(self) -> None:
         if self._reader is None and not self._ended:
-            self._ahead = asyncio.Queue(maxsize=1)
-            self._reader = asyncio.create_task(self._read_ahead(self._ahead))
+            self.ahead = asyncio.Queue(maxsize=1)
+            self._reader = asyncio.create_task(self._read_ahead(self.ahead))
 
     async def _read_ahead(self, ahead: asyncio.Queue[Any]) -> None:
         try:
-            while (last := await self._receive())["type"] != "http.disconnect":
+            while (last := await self.own_receive())["type"] != "http.disconnect":
                 await ahead.put(last)
             self.release()
         except Exception as error:
