@@ -22,7 +22,7 @@ const CACHE: usize = 1;
 const CELLS: usize = 2;
 /// Marks a cache word as (segment, sum). Without it the word only counts invalidations.
 const VALID: u64 = 1 << 63;
-/// With fewer bits than this for the segment, an old sum could pass for a new one.
+/// With fewer bits than this for the segment, a stalled call's sum could pass for a new one.
 const MIN_CACHE_TAG_BITS: u32 = 16;
 
 #[derive(Debug, Clone)]
@@ -225,6 +225,10 @@ impl Ring {
     fn attempt(&self, hot: &[Word], (open, now): (u64, u64), cost: u64, ceiling: u64) -> Attempt {
         let span = self.span(now, open);
         if span.open > open {
+            // A sum can be so old that its tag has come round again.
+            if self.sum_in(hot[CACHE].get(), span.open).is_some() {
+                Self::invalidate(hot);
+            }
             hot[OPEN].raise(span.open);
         }
         let closed = self.closed_sum(hot, span, true);
@@ -348,7 +352,10 @@ impl Ring {
         loop {
             let open = hot[OPEN].get();
             let span = self.span(now, open);
-            let closed = self.closed_sum(hot, span, false);
+            let closed = match span.open == open {
+                true => self.closed_sum(hot, span, false),
+                false => self.sum_cells(hot, span),
+            };
             let used = closed.saturating_add(self.amount(hot, span.open));
             // A take in a segment that opened meanwhile would be missing.
             if hot[OPEN].get() == open {

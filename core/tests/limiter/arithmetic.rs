@@ -212,3 +212,17 @@ fn leases_of_the_largest_cost_fill_only_the_limit_that_counts_them() {
     let leases = (0..2000).flat_map(|_| limiter.try_acquire(u64::MAX));
     assert_eq!(leases.collect::<Vec<_>>().len(), 1000);
 }
+
+#[test]
+fn a_window_does_not_take_a_very_old_sum_for_a_new_one() {
+    for bits in 16..34 {
+        let (limiter, clock) = manual("100/s");
+        clock.set(10 * MS);
+        assert!(limiter.allow(1));
+        clock.set(20 * MS * (1 << (bits - 2)) * 4);
+        assert!(limiter.allow(100));
+        clock.advance(10 * MS);
+        assert!(!limiter.peek(1) && !limiter.allow(1), "{bits}");
+        assert!(limiter.try_acquire(1).is_err(), "{bits}");
+    }
+}
