@@ -20,6 +20,8 @@ pub struct ManualClock(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     time: Word,
+    /// The latest time from which it has been set.
+    highest: Word,
     listeners: Mutex<Vec<Weak<dyn Listener>>>,
 }
 
@@ -45,12 +47,19 @@ impl ManualClock {
 
     /// Sets the time since the Unix epoch, which may be a step back.
     pub fn set(&self, to: Duration) {
-        self.0.time.set(nanos(to));
+        self.0.time.change(|old| {
+            self.0.highest.raise(old);
+            Some(nanos(to))
+        });
         self.announce();
     }
 
     pub(super) fn nanos(&self) -> u64 {
         self.0.time.get()
+    }
+
+    pub(super) fn highest(&self) -> u64 {
+        self.0.highest.get()
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

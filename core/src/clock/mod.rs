@@ -203,6 +203,13 @@ impl<'a> Now<'a> {
         time
     }
 
+    /// The same, but no earlier than any reading before it. Only a manual clock can step back: the
+    /// others are ones that the kernel keeps monotonic.
+    pub(crate) fn latest(&mut self) -> u64 {
+        let manual = self.clock.as_manual().filter(|_| self.offset.is_none());
+        self.get().max(manual.map_or(0, ManualClock::highest))
+    }
+
     #[inline]
     pub(crate) fn expire(&mut self) {
         self.reading = None;

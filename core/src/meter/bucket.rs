@@ -188,7 +188,7 @@ impl Bucket {
         loop {
             let (old, refunds) = (state.hot[0].get(), state.cold.get());
             now.expire();
-            let supply = self.supply.at(now.get());
+            let supply = self.supply.at(now.latest());
             let level = match self.style {
                 Style::Window if receipt == supply => old,
                 Style::Window => return,

@@ -217,3 +217,23 @@ fn a_bad_update_changes_nothing() {
         ("10/min", 6)
     );
 }
+
+#[test]
+fn a_refund_gains_nothing_from_a_clock_that_has_stepped_back() {
+    for limits in [
+        "10/min burst 10",
+        "10/min bucket 10",
+        "10/min fixed",
+        "10/min",
+    ] {
+        let (limiter, clock) = manual(limits);
+        clock.set(MINUTE);
+        let mut early = limiter.try_acquire(10).unwrap();
+        clock.set(HOUR);
+        assert!(limiter.allow(10));
+        clock.set(MINUTE);
+        assert!(early.settle(0));
+        clock.set(HOUR);
+        assert!(!limiter.allow(1), "{limits}");
+    }
+}

@@ -6,7 +6,8 @@
 --   fits_at(n)        when n fits, which is at most now if it does
 --   full_at()         when it is full, likewise
 --   add(n)            takes n whether or not it fits, and returns a receipt of two numbers
---   refund(n, a, b)   gives back as much of n as is safe for that receipt
+--   refund(n, a, b, latest)   gives back as much of n as is safe for that receipt, where `latest`
+--                     is the latest that the clock has read
 
 local floor, min, max = math.floor, math.min, math.max
 
@@ -76,15 +77,15 @@ local function smooth(now, state, paced, parts, unit, unit_parts, depth, depth_p
   end
 
   -- At most what the bucket lacked just after the grant, less all refill and refunds since.
-  local function refund(n, a, b)
+  local function refund(n, a, b, latest)
     local level, rest = sum(a, b, -state[3], -state[4])
     level = level % NEVER
-    if level < now or less(state[1], state[2], level, rest) then
+    if level < latest or less(state[1], state[2], level, rest) then
       return
     end
     local back, back_parts = span(n)
-    if less(level - now, rest, back, back_parts) then
-      back, back_parts = level - now, rest
+    if less(level - latest, rest, back, back_parts) then
+      back, back_parts = level - latest, rest
     end
     state[1], state[2] = sum(state[1], state[2], -back, -back_parts)
     state[3], state[4] = sum(state[3], state[4], back, back_parts)

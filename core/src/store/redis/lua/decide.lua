@@ -19,6 +19,8 @@ local stored = redis.call('GET', KEYS[1])
 local budget = stored and cmsgpack.unpack(stored) or { id, 0, 0, {}, {} }
 local EPOCH, PAUSED_UNTIL, BANNED_UNTIL, TURN, CHANGES, STATES = 1, 2, 3, 4, 5, 5
 local changes = budget[CHANGES]
+-- The server's clock can step back.
+local latest = max(now, changes[2] or 0)
 
 -- The permits granted, or -1.
 local granted = -1
@@ -111,7 +113,7 @@ for i, meter in ipairs(meters) do
     reply[row + 3], reply[row + 4] = meter[ADD](n)
   elseif order == 'undo' or order == 'refund' and weighted(i) then
     if receipt_epoch == budget[EPOCH] then
-      meter[REFUND](n, call[5 + 2 * i], call[6 + 2 * i])
+      meter[REFUND](n, call[5 + 2 * i], call[6 + 2 * i], latest)
     end
   end
   reply[row], reply[row + 1] = meter[FREE](), min(meter[FULL_AT](), NEVER)
@@ -120,7 +122,7 @@ end
 
 if changed then
   local kept = min(#changes, 3 * REMEMBERED - 3)
-  budget[CHANGES] = { id, now, reply[GRANTED], unpack(changes, 1, kept) }
+  budget[CHANGES] = { id, latest, reply[GRANTED], unpack(changes, 1, kept) }
 end
 -- The only write, and the last step, so an error above changes nothing.
 if (changed or claims) and expires > now then

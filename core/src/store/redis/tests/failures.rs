@@ -1,4 +1,4 @@
-//! Servers that answer, but do not write.
+//! Servers that answer, but do not write or whose clock steps back.
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -24,6 +24,27 @@ fn allow_up_to_ends_while_a_server_is_out_of_memory() {
     std::thread::spawn(move || sender.send([2, 9, 9].map(|most| child.allow_up_to(most))));
     let taken = receiver.recv_timeout(Duration::from_secs(30));
     assert_eq!(taken, Ok([2, 1, 0]));
+}
+
+#[test]
+fn a_refund_gains_nothing_from_a_clock_that_has_stepped_back() {
+    const EARLY: u64 = 3_000_000_000_000_000;
+    const LATE: u64 = EARLY + 54_000_000;
+    let mut server = Server::start();
+    let url = format!("{}?timeout=30s", server.url);
+    // The second limit keeps the key from expiring.
+    let builder = Limiter::builder().limits("10/min burst 10; 999/day");
+    let limiter = builder.name("api").store(&url).build().unwrap();
+    server.set_time(EARLY);
+    let mut early = limiter.try_acquire(10).unwrap();
+    server.set_time(LATE);
+    assert!(limiter.allow(9));
+    server.set_time(EARLY);
+    // More changes than a key remembers.
+    (0..9).for_each(|_| limiter.resume());
+    assert!(early.settle(0));
+    server.set_time(LATE);
+    assert_eq!(limiter.available(), 1);
 }
 
 /// Otherwise nobody asks the sentinels for the primary that has taken its place.
