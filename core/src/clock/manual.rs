@@ -20,8 +20,8 @@ pub struct ManualClock(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     time: Word,
-    /// The latest time from which it has been set.
-    highest: Word,
+    /// For each of its users, the latest time from which it has been set since.
+    marks: Mutex<Vec<Weak<Word>>>,
     listeners: Mutex<Vec<Weak<dyn Listener>>>,
 }
 
@@ -47,10 +47,12 @@ impl ManualClock {
 
     /// Sets the time since the Unix epoch, which may be a step back.
     pub fn set(&self, to: Duration) {
+        let marks = self.0.marks.lock();
         self.0.time.change(|old| {
-            self.0.highest.raise(old);
+            (marks.iter().filter_map(Weak::upgrade)).for_each(|mark| mark.raise(old));
             Some(nanos(to))
         });
+        drop(marks);
         self.announce();
     }
 
@@ -58,8 +60,11 @@ impl ManualClock {
         self.0.time.get()
     }
 
-    pub(super) fn highest(&self) -> u64 {
-        self.0.highest.get()
+    /// A word that from now on keeps the latest time from which the clock is set.
+    pub(super) fn mark(&self) -> Arc<Word> {
+        let mark = Arc::default();
+        enlist(&self.0.marks, Arc::downgrade(&mark));
+        mark
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
@@ -67,11 +72,7 @@ impl ManualClock {
     }
 
     pub(crate) fn subscribe(&self, listener: Weak<dyn Listener>) {
-        let mut listeners = self.0.listeners.lock();
-        if listeners.len() == listeners.capacity() {
-            listeners.retain(|listener| listener.strong_count() > 0);
-        }
-        listeners.push(listener);
+        enlist(&self.0.listeners, listener);
     }
 
     fn announce(&self) {
@@ -81,6 +82,14 @@ impl ManualClock {
             listener.clock_moved();
         }
     }
+}
+
+fn enlist<T: ?Sized>(list: &Mutex<Vec<Weak<T>>>, entry: Weak<T>) {
+    let mut list = list.lock();
+    if list.len() == list.capacity() {
+        list.retain(|entry| entry.strong_count() > 0);
+    }
+    list.push(entry);
 }
 
 impl fmt::Debug for ManualClock {

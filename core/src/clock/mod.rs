@@ -3,12 +3,14 @@
 mod manual;
 mod system;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use manual::Listener;
 pub use manual::ManualClock;
 
 use crate::scale::Scale;
+use crate::sync::Word;
 
 /// The source of a limiter's time. The default is the system's monotonic time.
 #[derive(Debug, Clone)]
@@ -20,7 +22,8 @@ enum Source {
     Os(&'static system::Os),
     /// The time that all processes of the machine see, plus this offset.
     Machine(u64),
-    Manual(ManualClock),
+    /// With its [mark](ManualClock::mark).
+    Manual(ManualClock, Arc<Word>),
     #[cfg(feature = "tokio")]
     Tokio(tokio::time::Instant, u64),
 }
@@ -80,7 +83,7 @@ impl Clock {
             Source::Counter(counter) => counter.now(),
             Source::Os(os) => os.now(),
             Source::Machine(offset) => system::machine(*offset),
-            Source::Manual(manual) => manual.nanos(),
+            Source::Manual(manual, _) => manual.nanos(),
             #[cfg(feature = "tokio")]
             Source::Tokio(start, wall) => wall.saturating_add(nanos(start.elapsed())),
         }
@@ -115,7 +118,7 @@ impl Clock {
 
     pub(crate) fn as_manual(&self) -> Option<&ManualClock> {
         match &self.0 {
-            Source::Manual(manual) => Some(manual),
+            Source::Manual(manual, _) => Some(manual),
             _ => None,
         }
     }
@@ -123,7 +126,7 @@ impl Clock {
     /// Whether the two follow the same time.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Source::Manual(one), Source::Manual(other)) => one.is(other),
+            (Source::Manual(one, _), Source::Manual(other, _)) => one.is(other),
             _ if self.is_real() => other.is_real(),
             (one, other) => std::mem::discriminant(one) == std::mem::discriminant(other),
         }
@@ -138,7 +141,8 @@ impl Default for Clock {
 
 impl From<ManualClock> for Clock {
     fn from(clock: ManualClock) -> Self {
-        Self(Source::Manual(clock))
+        let mark = clock.mark();
+        Self(Source::Manual(clock, mark))
     }
 }
 
@@ -206,8 +210,10 @@ impl<'a> Now<'a> {
     /// The same, but no earlier than any reading before it. Only a manual clock can step back: the
     /// others are ones that the kernel keeps monotonic.
     pub(crate) fn latest(&mut self) -> u64 {
-        let manual = self.clock.as_manual().filter(|_| self.offset.is_none());
-        self.get().max(manual.map_or(0, ManualClock::highest))
+        match (&self.clock.0, self.offset) {
+            (Source::Manual(_, mark), None) => self.get().max(mark.get()),
+            _ => self.get(),
+        }
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Settling a lease, and updating the limits of a limiter in use.
 
-use paceline::Reason;
+use paceline::{Limiter, Reason};
 
 use crate::support::*;
 
@@ -236,4 +236,15 @@ fn a_refund_gains_nothing_from_a_clock_that_has_stepped_back() {
         clock.set(HOUR);
         assert!(!limiter.allow(1), "{limits}");
     }
+}
+
+#[test]
+fn a_step_back_from_before_a_limiter_was_built_costs_it_no_refund() {
+    let (_earlier, clock) = manual("1/s");
+    clock.set(HOUR);
+    clock.set(MINUTE);
+    let builder = Limiter::builder().limits("10/min burst 10").clock(&clock);
+    let limiter = builder.build().unwrap();
+    assert!(limiter.try_acquire(10).unwrap().settle(0));
+    assert_eq!(limiter.available(), 10);
 }
