@@ -56,7 +56,11 @@ pub fn submit(py: Python<'_>, job: impl FnOnce() + Send + 'static) -> PyResult<(
         starter: thread::current().id(),
     };
     let worker = Bound::new(py, worker)?;
-    start_thread(&worker).inspect_err(|_| drop(worker.get().stand_down()))
+    let started = start_thread(&worker);
+    if !matches!(started, Ok(true)) {
+        drop(worker.get().stand_down());
+    }
+    started.map(drop)
 }
 
 /// Has `function` called on a thread where it may block.
@@ -67,14 +71,19 @@ pub fn call_aside(py: Python<'_>, function: Py<PyAny>) -> PyResult<()> {
     })
 }
 
-fn start_thread(worker: &Bound<'_, Worker>) -> PyResult<()> {
+/// False while the interpreter exits, when before Python 3.12 a start would wait for ever.
+fn start_thread(worker: &Bound<'_, Worker>) -> PyResult<bool> {
+    let sys = worker.py().import("sys")?;
+    if sys.invoke_method("is_finalizing", ())?.is_truthy()? {
+        return Ok(false);
+    }
     let options = PyDict::new(worker.py());
     options.set_item("target", worker)?;
     options.set_item("name", "paceline-redis")?;
     options.set_item("daemon", true)?;
     let class = worker.py().import("threading")?.getattr("Thread")?;
     let thread = class.invoke_with((), Some(&options))?;
-    thread.invoke_method("start", ()).map(drop)
+    thread.invoke_method("start", ()).map(|_| true)
 }
 
 /// What a thread runs. It is counted among the crew's until it ends or stands down.

@@ -24,6 +24,11 @@ pub trait Allow: PyClass<Frozen = True> + Sync {
 
 /// Puts the front in the class, with the name, signature and text of the method.
 pub fn install_allow<T: Allow>(py: Python<'_>) -> PyResult<()> {
+    // Behind the front, the core's callbacks attach anew, which hangs in a sub-interpreter.
+    // SAFETY: the thread is attached, so it has an interpreter.
+    if unsafe { ffi::PyInterpreterState_GetID(ffi::PyInterpreterState_Get()) } != 0 {
+        return Ok(());
+    }
     let class = py.get_type::<T>();
     // SAFETY: the slot is null, or a list of definitions that ends in one with no name.
     let found = unsafe {
