@@ -39,7 +39,7 @@ impl Word {
         self.0.swap(value, SeqCst);
     }
 
-    /// Writes without ordering, for a value that is only reported and decides nothing.
+    /// Writes without ordering, for a value that changes no answer.
     #[inline]
     pub(crate) fn jot(&self, value: u64) {
         self.0.store(value, Relaxed);

@@ -32,6 +32,45 @@ fn a_slow_call_is_not_refused_for_a_later_take() {
     });
 }
 
+/// In shared memory the clock is read first, so the reading can be older than the word.
+mod an_early_reading {
+    use super::*;
+
+    #[test]
+    fn refuses_nothing() {
+        explore(3, |clock| {
+            let limiter = plain("1/s burst 3", clock).as_if_shared();
+            assert!(limiter.allow(1));
+            let other = rival(&limiter, |it| it.allow(1));
+            clock.advance(5 * SECOND);
+            assert_eq!(count([limiter.allow(1), other.join()]), 2);
+        });
+    }
+
+    #[test]
+    fn gives_the_last_permit_once() {
+        explore(3, |clock| {
+            let limiter = plain("1/s burst 2", clock).as_if_shared();
+            assert!(limiter.allow(1));
+            let other = rival(&limiter, |it| it.allow(1));
+            assert_eq!(count([limiter.allow(1), other.join()]), 1);
+        });
+    }
+
+    /// The debt leaves no permit before the reset, so a grant is one of the two after it.
+    #[test]
+    fn is_charged_in_full_after_a_reset() {
+        explore(3, |clock| {
+            let limiter = plain("1/s burst 2", clock).as_if_shared();
+            limiter.try_acquire(1).unwrap().settle(100);
+            let other = rival(&limiter, |it| it.allow(1));
+            clock.advance(5 * SECOND);
+            limiter.reset();
+            assert_eq!(count([other.join()]) + limiter.available(), 2);
+        });
+    }
+}
+
 fn a_refill_goes_to_the_waiter_and_not_to_a_newcomer(limits: &'static str) {
     explore(2, move |clock| {
         let limiter = plain(limits, clock);

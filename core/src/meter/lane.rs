@@ -54,7 +54,28 @@ impl Lane {
     #[inline(always)]
     pub(crate) fn attempt(&self, word: &Word, ticks: impl FnOnce(u64) -> u64) -> Option<Attempt> {
         let old = word.get();
-        let elapsed = ticks(self.origin);
+        self.attempt_on(word, old, ticks(self.origin))
+    }
+
+    /// Reads the clock for [`take_early`](Self::take_early).
+    #[inline(always)]
+    pub(crate) fn elapsed(&self, clock: &Clock) -> u64 {
+        clock.machine_ticks_since(self.origin)
+    }
+
+    /// Takes one permit by a reading of the clock that is older than the word. A slow clock is
+    /// then no part of the race for the word. False is no refusal, since the reading may be stale.
+    ///
+    /// Whoever wrote the word left it no lower than the supply at that moment, so a stale reading
+    /// charges as much as a fresh one. The exception is a reset, which writes zero.
+    #[inline(always)]
+    pub(crate) fn take_early(&self, word: &Word, elapsed: u64) -> bool {
+        let old = word.get();
+        old != 0 && matches!(self.attempt_on(word, old, elapsed), Some(Attempt::Added(_)))
+    }
+
+    #[inline(always)]
+    fn attempt_on(&self, word: &Word, old: u64, elapsed: u64) -> Option<Attempt> {
         if elapsed >= self.horizon {
             return None;
         }

@@ -96,6 +96,8 @@ pub(crate) struct Table {
     /// How many reasons there are for decisions to leave the short path. In a plain table a queue
     /// is one.
     pub(crate) detours: Word,
+    /// Set while the lane in shared memory has not granted the last call. It only saves time.
+    expects_refusal: Word,
     pub(crate) plan: Plan,
     layout: Layout,
     /// All the tags, then all the hot words, then all the cold ones.
@@ -128,6 +130,7 @@ impl Table {
         let slots = layout.slots();
         Ok(Self {
             detours: Word::new(0),
+            expects_refusal: Word::new(0),
             words,
             hot_start: slots,
             cold_start: slots * (1 + plan.hot_words),

@@ -67,14 +67,34 @@ impl Table {
         self.confirm(0, passed)
     }
 
-    /// `allow(1)` by a lane in shared memory, where another process may set a pause, and nothing is updated.
+    /// `allow(1)` by a lane in shared memory, where another process may set a pause, and nothing
+    /// is updated. It reads the clock first, unless it expects a refusal, which would read it twice.
     #[inline(always)]
     pub(crate) fn admit_one_shared(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
-        let [tag, word] = self.words.first_chunk()?;
-        if self.has_detours() || Tag(tag.get()).is_marked() {
-            return None;
+        if self.expects_refusal.get() == 0 {
+            let elapsed = lane.elapsed(clock);
+            if (self.shared_word()).is_some_and(|word| lane.take_early(word, elapsed)) {
+                return Some(true);
+            }
         }
-        lane.admit(word, clock, Clock::machine_ticks_since)
+        self.admit_one_shared_in_order(lane, clock)
+    }
+
+    #[inline(never)]
+    fn admit_one_shared_in_order(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
+        let word = self.shared_word();
+        let passed = word.and_then(|word| lane.admit(word, clock, Clock::machine_ticks_since));
+        let expects_refusal = u64::from(passed != Some(true));
+        if self.expects_refusal.get() != expects_refusal {
+            self.expects_refusal.jot(expects_refusal);
+        }
+        passed
+    }
+
+    #[inline(always)]
+    fn shared_word(&self) -> Option<&Word> {
+        let [tag, word] = self.words.first_chunk()?;
+        (!self.has_detours() && !Tag(tag.get()).is_marked()).then_some(word)
     }
 
     /// `allow` for any plain limiter.
