@@ -1,6 +1,7 @@
 //! A wait whose decisions take round trips. A thread makes them itself. A task hands each to its
 //! runtime as an errand, to be run where blocking is allowed.
 
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -10,15 +11,17 @@ use super::ticket::{Start, Ticket, Verdict, start};
 use super::timers::DriverId;
 use crate::clock::nanos;
 use crate::fork;
-use crate::limiter::{Denial, Lease, Limiter, Question, Turn};
+use crate::limiter::{Denial, Lease, Limiter, Question, Turn, Underway};
 use crate::refusal::{Reason, Refusal};
 use crate::store::Asker;
 use crate::sync::Mutex;
 
-/// Work that blocks. Dropping it unrun fails its wait with [`Reason::Store`].
+/// Work that blocks. Dropping it unfinished fails its wait with [`Reason::Store`].
 pub struct Errand {
     /// None for one that only gives back a grant.
     question: Option<(Limiter, Question)>,
+    /// Set once it is posted, with the generation of the process that has the connection.
+    underway: Option<(Underway, u8)>,
     tray: Arc<Mutex<Tray>>,
 }
 
@@ -31,11 +34,51 @@ struct Tray {
 }
 
 impl Errand {
+    /// Begins the work without blocking, if it can. Call [`collect`](Self::collect) when the socket
+    /// is readable or the time has passed. [`run`](Self::run) does whatever is left at any stage.
+    pub fn post(&mut self) -> Option<(&TcpStream, Duration)> {
+        let (limiter, question) = self.question.as_ref().filter(|_| self.underway.is_none())?;
+        let underway = (limiter.route().post(*question)?, fork::generation());
+        self.underway.insert(underway).0.watch()
+    }
+
+    /// Ends the work of a posted errand without blocking, or gives the errand back to be run.
+    #[must_use]
+    pub fn collect(mut self) -> Option<Self> {
+        let Some(((underway, born), (limiter, question))) =
+            self.underway.take().zip(self.question.as_ref())
+        else {
+            return Some(self);
+        };
+        // In the child of a fork the reply is the parent's, and the ticket asks afresh.
+        if born != fork::generation() {
+            self.question = None;
+            return None;
+        }
+        match limiter.route().collect(*question, underway) {
+            Ok(result) => {
+                self.question = None;
+                self.deliver(result);
+                None
+            }
+            Err(underway) => {
+                self.underway = Some((underway, born));
+                Some(self)
+            }
+        }
+    }
+
     /// Does the work, and wakes the wait. If that has ended meanwhile, it gives back any grant.
     pub fn run(mut self) {
-        let question = self.question.take();
-        if let Some((limiter, question)) = question.filter(|_| !self.tray.lock().is_abandoned) {
-            self.deliver(limiter.route().ask(question));
+        match (self.question.take(), self.underway.take()) {
+            (_, Some((_, born))) if born != fork::generation() => return,
+            (Some((limiter, question)), Some((underway, _))) => {
+                self.deliver(limiter.route().complete(question, underway));
+            }
+            (Some((limiter, question)), None) if !self.tray.lock().is_abandoned => {
+                self.deliver(limiter.route().ask(question));
+            }
+            _ => {}
         }
         let mut tray = self.tray.lock();
         let unwanted = if tray.is_abandoned {
@@ -199,7 +242,11 @@ impl Ticket {
         }));
         self.dealings().out = Some((tray.clone(), fork::generation()));
         let question = Some((self.limiter.clone(), question));
-        Progress::Run(Errand { question, tray })
+        Progress::Run(Errand {
+            question,
+            underway: None,
+            tray,
+        })
     }
 
     /// Ends the wait. If an errand has brought a grant, this gives the errand that takes it back,
@@ -215,6 +262,7 @@ impl Ticket {
         drop(open);
         is_granted.then(|| Errand {
             question: None,
+            underway: None,
             tray,
         })
     }

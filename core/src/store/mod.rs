@@ -28,7 +28,7 @@ mod turns;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use self::redis::Redis;
+pub(crate) use self::redis::{Posted, Redis};
 pub use choice::OnStoreError;
 pub(crate) use choice::{Place, StoreOptions, refuse_update};
 use extras::Extras;

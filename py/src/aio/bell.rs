@@ -1,20 +1,17 @@
 //! Getting work onto a loop without the GIL: a channel, and a socket that the loop watches.
 
-use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex};
 
-use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use super::event_loop::{EventLoop, Job};
-use crate::raw::Invoke;
+use super::fixture::{Fixtures, lock};
 
-/// By the loop's address. A bell lives until its loop is closed, and never outlives that address.
-static BELLS: Mutex<BTreeMap<usize, Weak<Bell>>> = Mutex::new(BTreeMap::new());
+static BELLS: Fixtures<Bell> = Fixtures::new();
 
 pub struct Bell {
     jobs: Sender<Box<dyn Job>>,
@@ -33,18 +30,7 @@ struct Listener {
 impl Bell {
     /// The bell of the running loop. `None` if that cannot watch a socket, or none is to be had.
     pub fn of(py: Python<'_>, running: &EventLoop) -> PyResult<Option<Arc<Self>>> {
-        if let Some(bell) = lock(&BELLS).get(&running.address()).and_then(Weak::upgrade) {
-            return Ok(Some(bell));
-        }
-        let bell = match Self::hang(py, running) {
-            Ok(bell) => bell,
-            Err(error) if error.is_instance_of::<PyException>(py) => return Ok(None),
-            Err(error) => return Err(error),
-        };
-        let mut bells = lock(&BELLS);
-        bells.retain(|_, bell| bell.strong_count() > 0);
-        bells.insert(running.address(), Arc::downgrade(&bell));
-        Ok(Some(bell))
+        BELLS.of(py, running, || Self::hang(py, running))
     }
 
     fn hang(py: Python<'_>, running: &EventLoop) -> PyResult<Arc<Self>> {
@@ -60,10 +46,7 @@ impl Bell {
             bell: bell.clone(),
             jobs: Mutex::new(receiver),
         };
-        // In an empty context, or the loop would keep this task's variables until it is closed.
-        let context = py.import("contextvars")?.invoke_method("Context", ())?;
-        let add_reader = running.0.bind(py).getattr("add_reader")?;
-        context.invoke_method("run", (add_reader, bell.reader.as_raw_fd(), listener))?;
+        running.add_reader(py, bell.reader.as_raw_fd(), listener)?;
         Ok(bell)
     }
 
@@ -91,10 +74,4 @@ impl Listener {
         let outcome = std::iter::from_fn(next).try_for_each(|job| job(py));
         outcome.inspect_err(|_| self.bell.sound())
     }
-}
-
-/// No Python code runs under these locks, and only attached threads take them, so a fork finds
-/// them free.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

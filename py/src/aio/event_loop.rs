@@ -110,6 +110,24 @@ impl EventLoop {
             .map(Bound::unbind)
     }
 
+    /// Has the loop call `callback` whenever `file` is readable, until the loop is closed.
+    #[cfg(unix)]
+    pub fn add_reader<'py>(
+        &self,
+        py: Python<'py>,
+        file: std::os::fd::RawFd,
+        callback: impl IntoPyObject<'py>,
+    ) -> PyResult<()> {
+        // In an empty context, or the loop would keep this task's variables until it is closed.
+        let context = py.import("contextvars")?.invoke_method("Context", ())?;
+        let add_reader = self.0.bind(py).getattr("add_reader")?;
+        (context.invoke_method("run", (add_reader, file, callback))).map(drop)
+    }
+
+    pub fn create_future<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        (self.0.bind(py)).invoke_method(intern!(py, "create_future"), ())
+    }
+
     fn is_open(&self, py: Python<'_>) -> bool {
         let closed = self
             .0
@@ -118,6 +136,15 @@ impl EventLoop {
             .and_then(|closed| closed.is_truthy());
         matches!(closed, Ok(false))
     }
+}
+
+/// Resolves a future of the running loop. It is done already if its task was cancelled.
+pub fn finish(future: &Bound<'_, PyAny>) -> PyResult<()> {
+    let py = future.py();
+    if !future.invoke_method(intern!(py, "done"), ())?.is_truthy()? {
+        future.invoke_method(intern!(py, "set_result"), (py.None(),))?;
+    }
+    Ok(())
 }
 
 /// A wake-up has no caller to raise to. On the main thread its error may be a signal handler's,

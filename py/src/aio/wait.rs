@@ -3,20 +3,19 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Wake, Waker};
 
-use paceline::binding::{Step, Ticket};
+use paceline::binding::{Errand, Step, Ticket};
 use paceline::{Limiter, Reason};
 use pyo3::exceptions::PyRuntimeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::bell::Bell;
-use super::event_loop::{EventLoop, Job, running_loop};
+use super::event_loop::{EventLoop, Job, finish, running_loop};
+use super::lookout::Lookout;
 use super::timer::Timer;
 use crate::crew;
 use crate::door::PendingBlock;
 use crate::errors::refused;
 use crate::lease::Lease;
-use crate::raw::Invoke;
 
 /// A wait for a lease, driven by a coroutine in `paceline/_coroutines.py`.
 ///
@@ -26,6 +25,8 @@ use crate::raw::Invoke;
 pub struct Wait {
     /// Never locked: the mutex only makes the ticket `Sync`.
     ticket: Option<Mutex<Ticket>>,
+    /// The errand whose reply the loop is watching for. Never locked either.
+    posted: Option<Mutex<Errand>>,
     sleeper: Arc<Sleeper>,
     limiter: Limiter,
     cost: u64,
@@ -47,6 +48,7 @@ impl Wait {
         })?;
         Ok(Self {
             ticket: Some(Mutex::new(ticket)),
+            posted: None,
             sleeper: Arc::new(Sleeper {
                 event_loop: EventLoop(running.unbind()),
                 state: Mutex::new(State::Polling),
@@ -66,6 +68,38 @@ impl Wait {
             ..wait
         })
     }
+
+    /// Starts `errand`, on the loop if it can be, and gives the future to await.
+    fn dispatch<'py>(
+        &mut self,
+        py: Python<'py>,
+        mut errand: Errand,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let event_loop = &self.sleeper.event_loop;
+        if let Some(lookout) = Lookout::of(py, event_loop)? {
+            let future = event_loop.create_future(py)?;
+            if let Some((socket, patience)) = errand.post()
+                && lookout.watch(socket, patience, &future).is_ok()
+            {
+                self.posted = Some(Mutex::new(errand));
+                return Ok(future);
+            }
+        }
+        self.send_aside(py, errand)
+    }
+
+    /// The same, on a worker.
+    fn send_aside<'py>(&self, py: Python<'py>, errand: Errand) -> PyResult<Bound<'py, PyAny>> {
+        // The future first: a wake-up that comes before it costs a turn of the loop.
+        let bell = Bell::of(py, &self.sleeper.event_loop);
+        let future = bell.and_then(|bell| self.sleeper.sleep(py, bell));
+        // Even after an error, since a posted errand may have a grant to give back.
+        crew::submit(py, || errand.run()).and(future)
+    }
+
+    fn take_posted(&mut self) -> Option<Errand> {
+        self.posted.take()?.into_inner().ok()
+    }
 }
 
 #[pymethods]
@@ -80,12 +114,16 @@ impl Wait {
 
     /// The `Lease`, or a future to await before polling again.
     fn poll<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let unfinished = self.take_posted().and_then(Errand::collect);
+        drop(self.sleeper.replace(State::Polling));
+        if let Some(errand) = unfinished {
+            return self.send_aside(py, errand);
+        }
         let Some(Ok(ticket)) = self.ticket.as_mut().map(Mutex::get_mut) else {
             return Err(PyRuntimeError::new_err("this wait has ended"));
         };
         let event_loop = &self.sleeper.event_loop;
         let waker = Waker::from(self.sleeper.clone());
-        drop(self.sleeper.replace(State::Polling));
         match event_loop.polling(|| ticket.poll(event_loop.id(), &waker)) {
             Step::Done(Ok(lease)) => match &self.block {
                 Some(block) => block.enter(py, lease),
@@ -95,11 +133,7 @@ impl Wait {
             Step::Done(Err(refusal)) if self.is_attempt && refusal.reason() != Reason::TooLarge => {
                 Bound::new(py, Lease::refused(refusal)).map(Bound::into_any)
             }
-            Step::Run(errand) => {
-                // The future first: a wake-up that comes before it costs a turn of the loop.
-                let future = self.sleeper.sleep(py, Bell::of(py, event_loop)?)?;
-                crew::submit(py, || errand.run()).map(|()| future)
-            }
+            Step::Run(errand) => self.dispatch(py, errand),
             Step::Done(Err(refusal)) => Err(refused(py, &self.limiter, self.cost, refusal)),
             Step::Pending(alarm) => {
                 if let Some(alarm) = alarm {
@@ -120,6 +154,7 @@ impl Wait {
             .take()
             .and_then(|ticket| ticket.into_inner().ok());
         let refund = ticket.and_then(|mut ticket| ticket.abandon());
+        let refund = refund.or_else(|| self.take_posted());
         refund.map_or(Ok(()), |errand| crew::submit(py, || errand.run()))
     }
 }
@@ -141,11 +176,7 @@ enum State {
 impl Sleeper {
     /// Makes the future that the next wake-up resolves.
     fn sleep<'py>(&self, py: Python<'py>, bell: Option<Arc<Bell>>) -> PyResult<Bound<'py, PyAny>> {
-        let future = self
-            .event_loop
-            .0
-            .bind(py)
-            .invoke_method(intern!(py, "create_future"), ())?;
+        let future = self.event_loop.create_future(py)?;
         if let State::Woken = self.replace(State::Asleep(future.clone().unbind(), bell)) {
             // The wake-up came during the poll. Still let the loop turn, so that no task spins.
             self.event_loop.send(py, resolve(future.clone().unbind()))?;
@@ -171,12 +202,5 @@ impl Wake for Sleeper {
 }
 
 fn resolve(future: Py<PyAny>) -> impl Job {
-    move |py: Python<'_>| {
-        let future = future.bind(py);
-        // It is done already if its task was cancelled.
-        if !future.invoke_method(intern!(py, "done"), ())?.is_truthy()? {
-            future.invoke_method(intern!(py, "set_result"), (py.None(),))?;
-        }
-        Ok(())
-    }
+    move |py: Python<'_>| finish(future.bind(py))
 }

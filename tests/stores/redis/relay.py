@@ -3,6 +3,7 @@
 import select
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 
@@ -11,6 +12,8 @@ class Relay:
         self.url = f"redis://127.0.0.1:{listener.getsockname()[1]}"
         self.on_next_reply = None
         """Called in place of passing the next reply on, after which the connection is cut."""
+        self.splits_replies = False
+        """Whether each reply is passed on in two parts, a moment apart."""
         self._listener, self._server = listener, server
 
     def serve(self):
@@ -29,6 +32,10 @@ class Relay:
                 action, self.on_next_reply = self.on_next_reply, None
                 action()
                 return
+            if ready is far and self.splits_replies:
+                near.sendall(data[:-3])
+                time.sleep(0.05)
+                data = data[-3:]
             (near if ready is far else far).sendall(data)
 
 

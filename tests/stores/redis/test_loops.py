@@ -101,9 +101,10 @@ def test_a_grant_for_a_loop_that_has_closed_is_given_back(server, shared, run):
     assert limiter.available == 5
 
 
-def test_the_threads_end_when_idle_and_others_come_when_needed(shared):
+def test_the_threads_end_when_idle_and_others_come_when_needed(server, shared):
     limiter = shared("10/day")
     for _ in range(2):
+        server.call("SCRIPT", "FLUSH")
         assert asyncio.run(limiter.try_acquire_async())
         assert workers() > 0
         wait_until(lambda: workers() == 0, "the threads to end")

@@ -9,7 +9,7 @@ use crate::budget::{Budget, Tightest};
 use crate::clock::nanos;
 use crate::limiter::{Lease, Route, Turn};
 use crate::refusal::{Reason, Refusal};
-use crate::store::{Asker, Order};
+use crate::store::{Answer, Asker, Order};
 
 /// How long a waiter goes without asking, where others can end its obstacle at any moment.
 const RECHECK: u64 = 1_000_000_000;
@@ -62,7 +62,7 @@ impl<'a> Route<'a> {
         cfg!(feature = "redis") && !self.chain.suffixes.is_empty()
     }
 
-    fn remote_levels(self) -> impl Iterator<Item = Level<'a>> {
+    pub(super) fn remote_levels(self) -> impl Iterator<Item = Level<'a>> {
         let levels = self.levels().zip(&self.chain.suffixes).enumerate();
         levels.filter_map(|(index, ((node, hash), suffix))| {
             let remote = node.remote.as_deref()?;
@@ -126,35 +126,54 @@ impl<'a> Route<'a> {
     }
 
     /// What stops a call without a word to any store.
-    fn obstacle_here(self, cost: u64, turn: Turn) -> Option<Refusal> {
+    pub(super) fn obstacle_here(self, cost: u64, turn: Turn) -> Option<Refusal> {
         let obstacle = self.explain(&mut self.now(), cost);
         obstacle.or_else(|| self.waiter_in_the_way(turn))
     }
 
     /// Gives `order` to the first remote level, and takes what that granted from all the others.
     /// `asked` counts the levels that it came to.
-    fn take_everywhere(self, mut order: Order, asked: &mut usize) -> Result<(Lease, u64), Denial> {
-        let (mut bookings, mut tightest, mut cost) = (Vec::new(), Tightest::default(), 0);
+    fn take_everywhere(self, order: Order, asked: &mut usize) -> Result<(Lease, u64), Denial> {
+        let mut bookings = Vec::new();
+        let hear = |level: Level, order: Order| {
+            *asked += 1;
+            (level.changes().load(SeqCst), level.send(order))
+        };
+        let booked = self.book_everywhere(order, hear, &mut bookings);
+        booked.map_err(|(denial, cost)| {
+            self.undo_remotely(bookings, cost);
+            denial
+        })
+    }
+
+    /// The same, where `hear` gives a level's count of changes and then its answer. A denial leaves
+    /// in `bookings` what must be given back. Either outcome comes with the cost that was granted.
+    pub(super) fn book_everywhere(
+        self,
+        mut order: Order,
+        mut hear: impl FnMut(Level, Order) -> (u64, Option<Answer>),
+        bookings: &mut Vec<Booking>,
+    ) -> Result<(Lease, u64), (Denial, u64)> {
+        let (mut tightest, mut cost) = (Tightest::default(), 0);
         let asker = if let Order::Take(_, asker) = order {
             asker
         } else {
             None
         };
         for level in self.remote_levels() {
-            let changes = level.changes().load(SeqCst);
-            let reply = level.ask(order);
-            *asked += 1;
+            let (changes, answer) = hear(level, order);
+            let reply = level.reply(order, answer);
             let Some(granted) = reply.answer.granted else {
-                self.undo_remotely(bookings, cost);
                 let refusal = Refusal::ending(reply.answer.obstacle, Reason::Rate);
                 let is_firm = reply.from_store && refusal.timed && refusal.reason == Reason::Rate;
                 let again = refusal.wait.min(if is_firm { u64::MAX } else { RECHECK });
                 let told = Some((level.index, again));
-                return Err(Denial {
+                let denial = Denial {
                     refusal,
                     told,
                     changes,
-                });
+                };
+                return Err((denial, cost));
             };
             // A store cannot repeat the largest costs exactly.
             cost = if let Order::Take(cost, _) = order {
@@ -166,16 +185,12 @@ impl<'a> Route<'a> {
             reply.offer_standings(cost, &mut tightest);
             bookings.push(reply.into_booking());
         }
-        let lease = match self.lease(cost, Turn::Called) {
-            Ok(lease) => lease,
-            Err(refusal) => {
-                self.undo_remotely(bookings, cost);
-                return Err(refusal.into());
-            }
-        };
+        let lease = self.lease(cost, Turn::Called);
+        let lease = lease.map_err(|refusal| (refusal.into(), cost))?;
         for (node, hash) in self.levels().filter(|(node, _)| node.remote.is_none()) {
             Budget::find(&node.table, hash).offer_standings(&mut self.now(), cost, &mut tightest);
         }
+        let bookings = std::mem::take(bookings);
         Ok((lease.with_bookings(bookings, tightest.standing()), cost))
     }
 

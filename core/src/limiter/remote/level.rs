@@ -9,7 +9,7 @@ use crate::budget::Tightest;
 use crate::limiter::chain::Path;
 use crate::limiter::{Lease, Limiter, Node, Route, Turn};
 use crate::refusal::{Reason, Refusal, Standing};
-use crate::store::{Answer, OnStoreError, Order, Receipt};
+use crate::store::{Answer, OnStoreError, Order, Posted, Receipt};
 
 /// A node of a chain that is in Redis, with the caller's key.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub(in crate::limiter) struct Level<'a> {
 }
 
 /// What one level granted.
-pub(in crate::limiter) struct Booking {
+pub(crate) struct Booking {
     /// None if the store did not answer.
     receipt: Option<Receipt>,
     /// The same grant in the limits that the process enforces alone.
@@ -64,8 +64,12 @@ impl Reply<'_> {
 }
 
 impl<'a> Level<'a> {
-    fn send(self, order: Order) -> Option<Answer> {
-        round_trip(|| self.remote.store.run(self.suffix, order))
+    pub(super) fn send(self, order: Order) -> Option<Answer> {
+        round_trip(|| self.remote.store.run(self.suffix, order, None))
+    }
+
+    pub(super) fn resume(self, order: Order, posted: Posted) -> Option<Answer> {
+        round_trip(|| self.remote.store.run(self.suffix, order, Some(posted)))
     }
 
     pub(super) fn changes(self) -> &'a AtomicU64 {
@@ -84,7 +88,11 @@ impl<'a> Level<'a> {
 
     /// Looks or takes.
     pub(super) fn ask(self, order: Order) -> Reply<'a> {
-        let answer = self.send(order);
+        self.reply(order, self.send(order))
+    }
+
+    /// What follows from the store's `answer` to a look or a take, or from its failing to give one.
+    pub(super) fn reply(self, order: Order, answer: Option<Answer>) -> Reply<'a> {
         let from_store = answer.is_some();
         let (mut answer, alone) = match (answer, self.remote.on_error) {
             (Some(answer), _) => {

@@ -3,16 +3,18 @@
 //! Such a node's own table has no limits in it. It keeps what stays in the process: being closed,
 //! queues, held leases and a server's feedback. So the rest of the crate treats the node as one
 //! that lets everything pass, and `decide` adds the round trips. `level` is one node's dealings
-//! with its store, and what it does when that fails.
+//! with its store, and what it does when that fails. `post` spares a task the blocking.
 
 mod decide;
 mod level;
+mod post;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
 pub(crate) use decide::{Denial, Question};
 pub(super) use level::Booking;
+pub(crate) use post::Underway;
 
 use super::Limiter;
 use crate::store::{OnStoreError, Redis};
@@ -38,11 +40,11 @@ pub fn wrap_round_trips(wrapper: Wrapper) {
     let _ = WRAPPER.set(wrapper);
 }
 
-fn round_trip<R: Send>(work: impl Fn() -> Option<R> + Sync) -> Option<R> {
+fn round_trip<R: Send>(work: impl FnOnce() -> Option<R> + Send) -> Option<R> {
     let Some(wrapper) = WRAPPER.get() else {
         return work();
     };
-    let mut result = None;
-    wrapper(&mut || result = work());
+    let (mut work, mut result) = (Some(work), None);
+    wrapper(&mut || result = work.take().and_then(|work| work()));
     result
 }

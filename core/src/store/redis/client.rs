@@ -6,9 +6,11 @@ use std::time::Instant;
 
 use redis::{RedisError, RedisResult, Value};
 
+use super::link::{Link, time_left};
 use super::lock;
 use super::news::News;
-use super::node::{Link, Node, time_left};
+use super::node::Node;
+use super::posted::Posted;
 use super::routes::Routes;
 use super::script::Request;
 use super::url::{Topology, Url};
@@ -29,7 +31,7 @@ pub(super) struct Client {
 enum Next {
     /// Call whichever server has the key now.
     Again,
-    /// Call this node of the cluster. `true` means that the slot is on its way there.
+    /// Call this node. `true` means that the slot is on its way there.
     Redirect(Arc<Node>, bool),
     GiveUp,
 }
@@ -55,25 +57,50 @@ impl Client {
         Ok(client)
     }
 
-    /// The script's reply. `None` means that the store failed, which has been logged if it is news.
-    pub(super) fn run(&self, request: &Request) -> Option<Vec<i64>> {
-        let here = self
-            .here
-            .get(|| Some((Routes::new(&self.url).ok()?, News::default())));
+    fn here(&self) -> Arc<Option<(Routes, News)>> {
+        (self.here).get(|| Some((Routes::new(&self.url).ok()?, News::default())))
+    }
+
+    /// Sends `request` if that needs no wait: its server is known, is well, and has no TLS.
+    pub(super) fn post(&self, request: &Request) -> Option<Posted> {
+        let here = self.url.tls.is_none().then(|| self.here())?;
+        let (routes, _) = (*here).as_ref()?;
+        let owner = routes.owner(Routes::slot(&self.url, request.key));
+        Posted::new(owner.filter(|it| it.is_well())?, request, self.url.timeout)
+    }
+
+    /// The script's reply to a posted request, if it has come.
+    pub(super) fn collect(&self, mut posted: Box<Posted>) -> Result<Vec<i64>, Box<Posted>> {
+        let Some(reply) = posted.link.plain().and_then(|plain| plain.collect()) else {
+            return Err(posted);
+        };
+        posted.node.keep(posted.link);
+        if let Some((routes, news)) = &*self.here() {
+            note_answer(routes, news, &posted.node);
+        }
+        Ok(reply)
+    }
+
+    /// The script's reply to `request`, which may have been `posted` already. `None` means that the
+    /// store failed, which has been logged if it is news.
+    pub(super) fn run(&self, request: &Request, posted: Option<Posted>) -> Option<Vec<i64>> {
+        let here = self.here();
         let (routes, news) = (*here).as_ref()?;
-        let start = Instant::now();
+        let start = posted.as_ref().map_or_else(Instant::now, Posted::start);
         let mut call = Call {
             url: &self.url,
             routes,
             news,
             request,
             slot: Routes::slot(&self.url, request.key),
+            sent: posted.as_ref().map_or(start, |posted| posted.sent),
             start,
             deadline: start + self.url.timeout,
             resent: false,
+            posted: None,
             failure: None,
         };
-        let reply = call.run();
+        let reply = call.run(posted);
         if let (None, Some((address, error))) = (&reply, call.failure) {
             news.outage(call.slot, &address, &error);
         }
@@ -87,17 +114,32 @@ struct Call<'a> {
     news: &'a News,
     request: &'a Request<'a>,
     slot: u16,
+    /// No copy of the order is older than this.
+    sent: Instant,
     start: Instant,
     deadline: Instant,
     /// Whether a server may have carried out the order without our hearing of it.
     resent: bool,
+    /// The connection on which the first attempt's command is out already.
+    posted: Option<Link>,
     /// The last server that failed.
     failure: super::routes::Unreachable,
 }
 
 impl Call<'_> {
-    fn run(&mut self) -> Option<Vec<i64>> {
-        let mut next = Next::Again;
+    fn run(&mut self, posted: Option<Posted>) -> Option<Vec<i64>> {
+        let mut next = match posted {
+            None => Next::Again,
+            Some(posted) if posted.node.is_well() => {
+                self.posted = Some(posted.link);
+                Next::Redirect(posted.node, false)
+            }
+            // Another call has waited out its timeout meanwhile.
+            Some(_) => {
+                self.resent = true;
+                Next::Again
+            }
+        };
         for _ in 0..MAX_ATTEMPTS {
             // A server that got no time has not failed.
             time_left(self.deadline).ok()?;
@@ -114,12 +156,7 @@ impl Call<'_> {
             };
             next = match self.attempt(&node, asking) {
                 Ok(reply) => {
-                    let serves = |slot| {
-                        self.routes
-                            .owner(slot)
-                            .is_some_and(|it| Arc::ptr_eq(&it, &node))
-                    };
-                    self.news.answer(&node.address, serves);
+                    note_answer(self.routes, self.news, &node);
                     return redis::from_redis_value(reply).ok();
                 }
                 Err(next) => next,
@@ -129,10 +166,13 @@ impl Call<'_> {
     }
 
     fn attempt(&mut self, node: &Node, asking: bool) -> Result<Value, Next> {
-        let mut link = node
-            .link(self.deadline)
-            .map_err(|error| self.failed(node, error))?;
-        let error = match self.send(&mut link, asking) {
+        let is_posted = self.posted.is_some();
+        let link = self
+            .posted
+            .take()
+            .map_or_else(|| node.link(self.deadline), Ok);
+        let mut link = link.map_err(|error| self.failed(node, error))?;
+        let error = match self.send(&mut link, asking, is_posted) {
             Ok(reply) => {
                 node.keep(link);
                 return Ok(reply);
@@ -160,14 +200,17 @@ impl Call<'_> {
         })
     }
 
-    fn send(&self, link: &mut Link, asking: bool) -> RedisResult<Value> {
-        let mut send = |in_full| {
+    fn send(&self, link: &mut Link, asking: bool, is_posted: bool) -> RedisResult<Value> {
+        let mut send = |in_full: bool| {
+            if is_posted && !in_full {
+                return link.receive(self.deadline);
+            }
             if asking {
                 link.call(&redis::cmd("ASKING"), self.deadline)?;
             }
             // Twice the time so far allows for this copy's own journey.
             let age = if self.resent {
-                2 * self.start.elapsed().as_micros() as u64 + 1
+                2 * self.sent.elapsed().as_micros() as u64 + 1
             } else {
                 0
             };
@@ -211,6 +254,11 @@ impl Call<'_> {
         self.failure = Some((node.address.clone(), error));
         Next::Again
     }
+}
+
+fn note_answer(routes: &Routes, news: &News, node: &Arc<Node>) {
+    let serves = |slot| routes.owner(slot).is_some_and(|it| Arc::ptr_eq(&it, node));
+    news.answer(&node.address, serves);
 }
 
 /// Whether the error is about the server or the way to it, and not about one call.

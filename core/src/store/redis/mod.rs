@@ -1,11 +1,15 @@
 //! Budgets that live in Redis or Valkey: one key each, and one script call for each decision.
 //!
 //! `script` speaks to the Lua in `lua/`. `client` gets a call through, by way of `routes` to a
-//! `node`, and `news` logs it when that fails.
+//! `node` and one `link` of that, and `news` logs it when that fails. An event loop gets by without
+//! blocking where its order can be `posted`.
 
 mod client;
+mod link;
 mod news;
 mod node;
+mod plain;
+mod posted;
 mod routes;
 mod script;
 mod signals;
@@ -20,6 +24,7 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use client::Client;
+pub(crate) use posted::Posted;
 use script::Request;
 
 use super::order::fresh_id;
@@ -57,15 +62,38 @@ impl Redis {
     }
 
     /// Carries out `order` on the budget whose Redis key ends in `suffix`, which is empty for a
-    /// plain limiter. `None` means that the store failed.
-    pub(crate) fn run(&self, suffix: &str, order: Order) -> Option<Answer> {
-        let request = Request {
+    /// plain limiter, or finishes it if it was `posted`. `None` means that the store failed.
+    pub(crate) fn run(&self, suffix: &str, order: Order, posted: Option<Posted>) -> Option<Answer> {
+        let id = posted.as_ref().map_or_else(fresh_id, |it| Some(it.id))?;
+        let reply = self.with_request(suffix, order, id, |it| self.client.run(it, posted))?;
+        script::answer(&reply, &self.limits)
+    }
+
+    /// Sends `order` without blocking. `None` means that it was not sent.
+    pub(crate) fn post(&self, suffix: &str, order: Order) -> Option<Box<Posted>> {
+        self.with_request(suffix, order, fresh_id()?, |it| {
+            self.client.post(it).map(Box::new)
+        })
+    }
+
+    /// What [`run`](Self::run) would give, if that needs no wait.
+    pub(crate) fn collect(&self, posted: Box<Posted>) -> Result<Option<Answer>, Box<Posted>> {
+        Ok(script::answer(&self.client.collect(posted)?, &self.limits))
+    }
+
+    fn with_request<R>(
+        &self,
+        suffix: &str,
+        order: Order,
+        id: u64,
+        work: impl FnOnce(&Request) -> R,
+    ) -> R {
+        work(&Request {
             key: &[self.stem.as_bytes(), suffix.as_bytes()].concat(),
             rules: &self.rules,
             order,
-            id: fresh_id()?,
-        };
-        script::answer(&self.client.run(&request)?, &self.limits)
+            id,
+        })
     }
 
     /// The longest that a call takes.

@@ -1,15 +1,17 @@
 //! One server: its idle connections, and whether it is worth calling.
 
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use redis::io::tcp::TcpSettings;
 use redis::{
-    Cmd, Connection, ConnectionAddr, ConnectionLike, ErrorKind, IntoConnectionInfo,
-    RedisConnectionInfo, RedisError, RedisResult, TlsCertificates, Value,
+    ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, RedisResult,
+    TlsCertificates,
 };
 
+use super::link::{Link, Wire, time_left, timed_out};
 use super::lock;
+use super::plain::Plain;
 use super::url::Address;
 
 /// Firewalls forget idle connections without a word, and a call on one would wait out its timeout.
@@ -17,12 +19,15 @@ const MAX_IDLE: Duration = Duration::from_secs(60);
 /// How long a server that failed is left alone. It doubles while the server keeps failing.
 const FIRST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(1);
-/// A socket's timeout is set again only if it is further than this from the time that is left.
-const TIMEOUT_SLACK: Duration = Duration::from_millis(1);
+/// The most connections that event loops watch at once. Without a bound, each burst of tasks would
+/// take all that there are, and have workers make more.
+const MAX_POSTED: usize = 32;
 
 pub(super) struct Node {
     pub(super) address: Address,
-    client: redis::Client,
+    entry: Entry,
+    /// Each posted order has a clone.
+    posted: Arc<()>,
     /// No call to the server is made under this lock.
     state: Mutex<State>,
 }
@@ -35,10 +40,11 @@ struct State {
     rest: Option<(Instant, Duration)>,
 }
 
-/// A connection. It is dropped unless it is given back with every reply read.
-pub(super) struct Link {
-    connection: Connection,
-    timeout: Duration,
+/// How to connect to it.
+#[derive(Clone)]
+enum Entry {
+    Plain(RedisConnectionInfo),
+    Tls(Box<redis::Client>),
 }
 
 impl Node {
@@ -47,37 +53,15 @@ impl Node {
         login: &RedisConnectionInfo,
         tls: Option<&TlsCertificates>,
     ) -> RedisResult<Self> {
-        let (host, port) = (address.host.clone(), address.port);
-        let place = match tls {
-            None => ConnectionAddr::Tcp(host, port),
-            Some(_) => ConnectionAddr::TcpTls {
-                host,
-                port,
-                insecure: false,
-                tls_params: None,
-            },
+        let entry = match tls {
+            None => Entry::Plain(login.clone()),
+            Some(certificates) => Entry::Tls(tls_client(&address, login, certificates)?.into()),
         };
-        let info = place
-            .into_connection_info()?
-            .set_redis_settings(login.clone())
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = match tls {
-            None => redis::Client::open(info)?,
-            Some(certificates) => {
-                // This fails, rightly, if the program has chosen a provider already.
-                #[allow(
-                    deprecated,
-                    reason = "the other provider takes CMake and minutes to build"
-                )]
-                let _ = rustls::crypto::ring::default_provider().install_default();
-                redis::Client::build_with_tls(info, certificates.clone())?
-            }
-        };
-        let state = Mutex::default();
         Ok(Self {
             address,
-            client,
-            state,
+            entry,
+            posted: Arc::default(),
+            state: Mutex::default(),
         })
     }
 
@@ -114,14 +98,23 @@ impl Node {
     }
 
     pub(super) fn link(&self, deadline: Instant) -> RedisResult<Link> {
+        self.idle_link().map_or_else(|| self.connect(deadline), Ok)
+    }
+
+    /// An idle connection to post an order on, and what counts that order for as long as it is kept.
+    pub(super) fn spare_link(&self) -> Option<(Link, Arc<()>)> {
+        let place = self.posted.clone();
+        let has_room = Arc::strong_count(&place) <= MAX_POSTED + 1;
+        Some((has_room.then(|| self.idle_link())??, place))
+    }
+
+    fn idle_link(&self) -> Option<Link> {
         let mut state = lock(&self.state);
         let stale = state
             .idle
             .partition_point(|(_, since)| since.elapsed() > MAX_IDLE);
         state.idle.drain(..stale);
-        let idle = state.idle.pop();
-        drop(state);
-        idle.map_or_else(|| self.connect(deadline), |(link, _)| Ok(link))
+        state.idle.pop().map(|(link, _)| link)
     }
 
     /// Takes back a connection on which the server has just answered well.
@@ -134,50 +127,49 @@ impl Node {
     /// Connects on a thread of its own, because nothing else bounds the look-up of a host's name.
     /// The server has to answer a greeting, so no order is left queued at one that is frozen.
     fn connect(&self, deadline: Instant) -> RedisResult<Link> {
-        let (client, left) = (self.client.clone(), time_left(deadline)?);
+        let (entry, address) = (self.entry.clone(), self.address.clone());
+        let left = time_left(deadline)?;
+        let open = move || match entry {
+            Entry::Plain(login) => Plain::open(&address, &login, left).map(Wire::Plain),
+            Entry::Tls(client) => Ok(Wire::Tls(client.get_connection_with_timeout(left)?.into())),
+        };
         let (sender, receiver) = mpsc::channel();
         let thread = std::thread::Builder::new()
             .name("paceline-connect".into())
-            .spawn(move || _ = sender.send(client.get_connection_with_timeout(left)))?;
-        let connection = receiver.recv_timeout(left).map_err(|_| timed_out())?;
+            .spawn(move || _ = sender.send(open()))?;
+        let wire = receiver.recv_timeout(left).map_err(|_| timed_out())?;
         let _ = thread.join();
-        let connection = connection.map_err(|error| match error.kind() {
+        let wire = wire.map_err(|error| match error.kind() {
             // A server that does not know AUTH repeats the password in its error.
             ErrorKind::AuthenticationFailed => {
                 (error.kind(), "the user name or password was refused").into()
             }
             _ => error,
         })?;
-        Ok(Link {
-            connection,
-            timeout: Duration::MAX,
-        })
+        Ok(Link::new(wire))
     }
 }
 
-impl Link {
-    /// One round trip. The server's own errors are errors too.
-    pub(super) fn call(&mut self, command: &Cmd, deadline: Instant) -> RedisResult<Value> {
-        let left = time_left(deadline)?;
-        if self.timeout.abs_diff(left) > TIMEOUT_SLACK {
-            self.connection.set_read_timeout(Some(left))?;
-            self.connection.set_write_timeout(Some(left))?;
-            self.timeout = left;
-        }
-        let _undisturbed = super::signals::hold();
-        self.connection.req_command(command)?.extract_error()
-    }
-}
-
-pub(super) fn time_left(deadline: Instant) -> RedisResult<Duration> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    if left.is_zero() {
-        Err(timed_out())
-    } else {
-        Ok(left)
-    }
-}
-
-fn timed_out() -> RedisError {
-    std::io::Error::from(std::io::ErrorKind::TimedOut).into()
+fn tls_client(
+    address: &Address,
+    login: &RedisConnectionInfo,
+    certificates: &TlsCertificates,
+) -> RedisResult<redis::Client> {
+    let place = ConnectionAddr::TcpTls {
+        host: address.host.clone(),
+        port: address.port,
+        insecure: false,
+        tls_params: None,
+    };
+    let info = place
+        .into_connection_info()?
+        .set_redis_settings(login.clone())
+        .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    // This fails, rightly, if the program has chosen a provider already.
+    #[allow(
+        deprecated,
+        reason = "the other provider takes CMake and minutes to build"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    redis::Client::build_with_tls(info, certificates.clone())
 }

@@ -9,8 +9,9 @@ use std::time::Instant;
 
 use redis::{RedisResult, Value};
 
+use super::link::time_left;
 use super::lock;
-use super::node::{Node, time_left};
+use super::node::Node;
 use super::url::{Address, Topology, Url};
 
 const SLOTS: u16 = 16384;

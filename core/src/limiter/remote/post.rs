@@ -1,0 +1,100 @@
+//! [`Route::ask`] in steps that do not block, for a chain with one level in Redis.
+
+use std::net::TcpStream;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::decide::{Denial, Question};
+use super::level::{Booking, Level};
+use crate::limiter::{Lease, Route};
+use crate::store::{Answer, Order, Posted};
+
+/// A call that has reached the store. It must be collected or completed, or its grant is lost.
+pub(crate) enum Underway {
+    /// With the level's count of changes before it was asked.
+    Posted(Box<Posted>, u64),
+    /// The store granted it and the process did not, so there is a booking to give back.
+    Denied(Box<Denial>, Vec<Booking>),
+}
+
+type Outcome = Result<Lease, Denial>;
+
+impl Underway {
+    pub(crate) fn watch(&mut self) -> Option<(&TcpStream, Duration)> {
+        match self {
+            Self::Posted(posted, _) => posted.watch(),
+            Self::Denied(..) => None,
+        }
+    }
+}
+
+impl Question {
+    fn order(self) -> Order<'static> {
+        Order::Take(self.cost, self.asker)
+    }
+}
+
+impl<'a> Route<'a> {
+    fn sole_remote_level(self) -> Option<Level<'a>> {
+        let mut levels = self.remote_levels();
+        levels.next().filter(|_| levels.next().is_none())
+    }
+
+    /// Sends the call to the store. `None` means that nothing has happened, and `ask` must do it.
+    pub(crate) fn post(self, question: Question) -> Option<Underway> {
+        let level = self.sole_remote_level()?;
+        if self.obstacle_here(question.cost, question.turn).is_some() {
+            return None;
+        }
+        let changes = level.changes().load(SeqCst);
+        let posted = level.remote.store.post(level.suffix, question.order())?;
+        Some(Underway::Posted(posted, changes))
+    }
+
+    /// The outcome, if it can be had without blocking.
+    pub(crate) fn collect(self, question: Question, call: Underway) -> Result<Outcome, Underway> {
+        match (call, self.sole_remote_level()) {
+            (Underway::Posted(posted, changes), Some(level)) => {
+                match level.remote.store.collect(posted) {
+                    Ok(answer) => self.conclude(question, changes, answer).map(Ok),
+                    Err(posted) => return Err(Underway::Posted(posted, changes)),
+                }
+                .or_else(|(denial, bookings)| match bookings.is_empty() {
+                    true => Ok(Err(denial)),
+                    false => Err(Underway::Denied(denial.into(), bookings)),
+                })
+            }
+            (call, _) => Err(call),
+        }
+    }
+
+    /// The outcome, whatever it takes.
+    pub(crate) fn complete(self, question: Question, call: Underway) -> Outcome {
+        let concluded = match call {
+            Underway::Posted(posted, changes) => {
+                let level = self.sole_remote_level();
+                let answer = level.and_then(|it| it.resume(question.order(), *posted));
+                self.conclude(question, changes, answer)
+            }
+            Underway::Denied(denial, bookings) => Err((*denial, bookings)),
+        };
+        concluded.map_err(|(denial, bookings)| {
+            self.undo_remotely(bookings, question.cost);
+            denial
+        })
+    }
+
+    fn conclude(
+        self,
+        question: Question,
+        changes: u64,
+        mut answer: Option<Answer>,
+    ) -> Result<Lease, (Denial, Vec<Booking>)> {
+        let mut bookings = Vec::new();
+        let hear = |_: Level, _: Order| (changes, answer.take());
+        match self.book_everywhere(question.order(), hear, &mut bookings) {
+            Ok((lease, _)) => Ok(lease),
+            Err((denial, _)) => Err((denial, bookings)),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Things of which each loop has one, kept alive by that loop until it is closed.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+use super::event_loop::EventLoop;
+
+/// By the loop's address, which no fixture outlives.
+pub struct Fixtures<T>(Mutex<BTreeMap<usize, Weak<T>>>);
+
+impl<T> Fixtures<T> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    /// The one of the running loop. `None` if it has none yet, and `install` fails.
+    pub fn of(
+        &self,
+        py: Python<'_>,
+        running: &EventLoop,
+        install: impl FnOnce() -> PyResult<Arc<T>>,
+    ) -> PyResult<Option<Arc<T>>> {
+        if let Some(known) = lock(&self.0)
+            .get(&running.address())
+            .and_then(Weak::upgrade)
+        {
+            return Ok(Some(known));
+        }
+        let fixture = match install() {
+            Ok(fixture) => fixture,
+            Err(error) if error.is_instance_of::<PyException>(py) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let mut all = lock(&self.0);
+        all.retain(|_, it| it.strong_count() > 0);
+        all.insert(running.address(), Arc::downgrade(&fixture));
+        Ok(Some(fixture))
+    }
+}
+
+/// No Python code runs under a fixture's locks, and only attached threads take them, so a fork
+/// finds them free.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
