@@ -46,6 +46,11 @@ impl Budget<'_> {
     #[inline]
     fn pause_left(&self, now: &mut Now) -> u64 {
         match self.table.paused_until(self.seat) {
+            0 if self.seat.is_marked() => {
+                // It was resumed, perhaps after the clock was read.
+                now.expire();
+                0
+            }
             0 => 0,
             until => until.saturating_sub(now.get()),
         }

@@ -127,13 +127,6 @@ impl Limiter {
         passed.unwrap_or_else(|| (self.allow)(self, cost))
     }
 
-    /// Has it take the steps of shared memory, which loom cannot map.
-    #[cfg(all(test, paceline_loom))]
-    pub(crate) fn as_if_shared(mut self) -> Self {
-        self.short_path = ShortPath::SharedLane;
-        self
-    }
-
     /// The steps of [`ShortPath::Lane`], on any clock.
     fn allow_in_lane(&self, cost: u64) -> bool {
         let Node {

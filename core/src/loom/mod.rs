@@ -52,6 +52,11 @@ fn plain(limits: &str, clock: &ManualClock) -> Limiter {
     builder.clock(clock).build().unwrap()
 }
 
+fn shared(limits: &str, clock: &ManualClock) -> Limiter {
+    let builder = Limiter::builder().limits(limits).store("shm:").name("a");
+    builder.clock(clock).build().unwrap()
+}
+
 fn child(limits: &str, parent: &Limiter) -> Limiter {
     let builder = Limiter::builder().limits(limits);
     builder.parent(parent).build().unwrap()
@@ -68,7 +73,7 @@ fn key(limits: &str, clock: &ManualClock) -> Limiter {
     keyed(limits, clock).key("a").unwrap()
 }
 
-/// How a test gets its limiter: [`plain`] or [`key`].
+/// How a test gets its limiter: [`plain`], [`shared`] or [`key`].
 type Build = fn(&str, &ManualClock) -> Limiter;
 
 /// Whether its calls must leave the short path.

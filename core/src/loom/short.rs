@@ -1,6 +1,8 @@
 //! Calls of cost 1, for which each kind of limit has steps of its own.
 
-use super::{Build, SECOND, cases, count, explore, key, keyed, plain, queued, rival, wait_out};
+use super::{
+    Build, SECOND, cases, count, explore, key, keyed, plain, queued, rival, shared, wait_out,
+};
 use crate::KeyedLimiter;
 
 /// The rival may lose its first swap to the other take, and make its second after the update.
@@ -39,7 +41,7 @@ mod an_early_reading {
     #[test]
     fn refuses_nothing() {
         explore(3, |clock| {
-            let limiter = plain("1/s burst 3", clock).as_if_shared();
+            let limiter = shared("1/s burst 3", clock);
             assert!(limiter.allow(1));
             let other = rival(&limiter, |it| it.allow(1));
             clock.advance(5 * SECOND);
@@ -50,7 +52,7 @@ mod an_early_reading {
     #[test]
     fn gives_the_last_permit_once() {
         explore(3, |clock| {
-            let limiter = plain("1/s burst 2", clock).as_if_shared();
+            let limiter = shared("1/s burst 2", clock);
             assert!(limiter.allow(1));
             let other = rival(&limiter, |it| it.allow(1));
             assert_eq!(count([limiter.allow(1), other.join()]), 1);
@@ -61,7 +63,7 @@ mod an_early_reading {
     #[test]
     fn is_charged_in_full_after_a_reset() {
         explore(3, |clock| {
-            let limiter = plain("1/s burst 2", clock).as_if_shared();
+            let limiter = shared("1/s burst 2", clock);
             limiter.try_acquire(1).unwrap().settle(100);
             let other = rival(&limiter, |it| it.allow(1));
             clock.advance(5 * SECOND);
@@ -70,6 +72,29 @@ mod an_early_reading {
         });
     }
 }
+
+/// A grant that was charged at a time within the pause would have been refilled already.
+fn a_call_that_outlasts_a_pause_is_charged_after_it(build: Build, is_resumed: bool) {
+    explore(3, move |clock| {
+        let limiter = build("1/s burst 2", clock);
+        assert!(limiter.allow(1));
+        limiter.pause(if is_resumed { 100 * SECOND } else { 4 * SECOND });
+        let late = rival(&limiter, |it| it.allow(1));
+        clock.advance(5 * SECOND);
+        if is_resumed {
+            limiter.resume();
+        }
+        assert!(limiter.allow(0));
+        assert_eq!(count([late.join()]) + limiter.available(), 2);
+    });
+}
+
+cases!(a_call_that_outlasts_a_pause_is_charged_after_it {
+    resumed: plain, true;
+    of_a_key: key, true;
+    shared_and_resumed: shared, true;
+    shared_and_expired: shared, false;
+});
 
 fn a_refill_goes_to_the_waiter_and_not_to_a_newcomer(limits: &'static str) {
     explore(2, move |clock| {

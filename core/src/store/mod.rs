@@ -3,7 +3,7 @@
 //! A plain limiter's table has one slot. In a keyed one that slot is the overflow budget, and
 //! `seating` gives keys the others.
 
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+#![cfg_attr(any(not(target_os = "linux"), paceline_loom), allow(dead_code))]
 
 mod choice;
 mod closed;
@@ -19,7 +19,7 @@ mod pins;
 mod redis;
 mod seating;
 mod shared;
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(paceline_loom)))]
 mod shm;
 mod short;
 mod tag;
@@ -96,8 +96,9 @@ pub(crate) struct Table {
     /// How many reasons there are for decisions to leave the short path. In a plain table a queue
     /// is one.
     pub(crate) detours: Word,
-    /// Set while the lane in shared memory has not granted the last call. It only saves time.
-    expects_refusal: Word,
+    /// The tag that the lane in shared memory last granted under, or a marked one if it has since
+    /// failed to. Any earlier value serves as well.
+    granted_under: Word,
     pub(crate) plan: Plan,
     layout: Layout,
     /// All the tags, then all the hot words, then all the cold ones.
@@ -130,7 +131,7 @@ impl Table {
         let slots = layout.slots();
         Ok(Self {
             detours: Word::new(0),
-            expects_refusal: Word::new(0),
+            granted_under: Word::new(0),
             words,
             hot_start: slots,
             cold_start: slots * (1 + plan.hot_words),

@@ -56,7 +56,15 @@ impl Request {
         })
     }
 
-    #[cfg(target_os = "linux")]
+    /// loom's words cannot lie in a file, but can take the same steps.
+    #[cfg(paceline_loom)]
+    pub(crate) fn in_file(self, _: Option<&Path>, _: &Identity) -> Result<Opened, Error> {
+        let mut opened = self.in_process()?;
+        opened.table.shared = Some(Box::default());
+        Ok(opened)
+    }
+
+    #[cfg(all(target_os = "linux", not(paceline_loom)))]
     pub(crate) fn in_file(
         self,
         place: Option<&Path>,
@@ -65,7 +73,7 @@ impl Request {
         super::shm::open(place, identity, &self)
     }
 
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(any(target_os = "linux", paceline_loom)))]
     pub(crate) fn in_file(self, _: Option<&Path>, _: &Identity) -> Result<Opened, Error> {
         Err(Error::Store("the `shm:` store needs Linux".into()))
     }

@@ -14,6 +14,7 @@ pub(super) trait Growth: Send + Sync {
     fn has(&self, level: usize) -> bool;
 }
 
+#[derive(Default)]
 pub(super) struct Shared {
     pub(super) growth: Option<Box<dyn Growth>>,
     pub(super) on_real_time: bool,

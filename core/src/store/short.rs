@@ -71,9 +71,12 @@ impl Table {
     /// is updated. It reads the clock first, unless it expects a refusal, which would read it twice.
     #[inline(always)]
     pub(crate) fn admit_one_shared(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
-        if self.expects_refusal.get() == 0 {
+        let expected = Tag(self.granted_under.get());
+        if !expected.is_marked() && !self.has_detours() {
             let elapsed = lane.elapsed(clock);
-            if (self.shared_word()).is_some_and(|word| lane.take_early(word, elapsed)) {
+            let [tag, word] = self.words.first_chunk()?;
+            // A pause changes the tag for good, so the reading is from outside any.
+            if Tag(tag.get()) == expected && lane.take_early(word, elapsed) {
                 return Some(true);
             }
         }
@@ -82,19 +85,20 @@ impl Table {
 
     #[inline(never)]
     fn admit_one_shared_in_order(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
-        let word = self.shared_word();
-        let passed = word.and_then(|word| lane.admit(word, clock, Clock::machine_ticks_since));
-        let expects_refusal = u64::from(passed != Some(true));
-        if self.expects_refusal.get() != expects_refusal {
-            self.expects_refusal.jot(expects_refusal);
+        let [tag, word] = self.words.first_chunk()?;
+        let tag = Tag(tag.get());
+        let passed = match self.has_detours() || tag.is_marked() {
+            true => None,
+            false => lane.admit(word, clock, Clock::machine_ticks_since),
+        };
+        let expected = match passed {
+            Some(true) => tag,
+            _ => tag.with_mark(true),
+        };
+        if self.granted_under.get() != expected.0 {
+            self.granted_under.jot(expected.0);
         }
         passed
-    }
-
-    #[inline(always)]
-    fn shared_word(&self) -> Option<&Word> {
-        let [tag, word] = self.words.first_chunk()?;
-        (!self.has_detours() && !Tag(tag.get()).is_marked()).then_some(word)
     }
 
     /// `allow` for any plain limiter.
