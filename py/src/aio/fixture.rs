@@ -1,19 +1,23 @@
 //! Things of which each loop has one, kept alive by that loop until it is closed.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
+use paceline::binding::PerProcess;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use super::event_loop::EventLoop;
 
 /// By the loop's address, which no fixture outlives.
-pub struct Fixtures<T>(Mutex<BTreeMap<usize, Weak<T>>>);
+type Register<T> = Mutex<BTreeMap<usize, Weak<T>>>;
+
+/// The child of a fork installs its own.
+pub struct Fixtures<T>(LazyLock<PerProcess<Register<T>>>);
 
 impl<T> Fixtures<T> {
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self(LazyLock::new(PerProcess::default))
     }
 
     /// The one of the running loop. `None` if it has none yet, and `install` fails.
@@ -23,10 +27,8 @@ impl<T> Fixtures<T> {
         running: &EventLoop,
         install: impl FnOnce() -> PyResult<Arc<T>>,
     ) -> PyResult<Option<Arc<T>>> {
-        if let Some(known) = lock(&self.0)
-            .get(&running.address())
-            .and_then(Weak::upgrade)
-        {
+        let all = self.0.get(Mutex::default);
+        if let Some(known) = lock(&all).get(&running.address()).and_then(Weak::upgrade) {
             return Ok(Some(known));
         }
         let fixture = match install() {
@@ -34,7 +36,7 @@ impl<T> Fixtures<T> {
             Err(error) if error.is_instance_of::<PyException>(py) => return Ok(None),
             Err(error) => return Err(error),
         };
-        let mut all = lock(&self.0);
+        let mut all = lock(&all);
         all.retain(|_, it| it.strong_count() > 0);
         all.insert(running.address(), Arc::downgrade(&fixture));
         Ok(Some(fixture))

@@ -114,16 +114,50 @@ def test_silence_brings_the_policy_and_the_late_reply_misleads_no_call(server, l
 
 
 def test_a_grant_that_the_process_then_refuses_is_given_back(server, run):
-    everyone = connected(f"{server.url}?timeout=20s")
-    limiter = paceline.Limiter("1 concurrent", parent=everyone)
+    limiter, other = (connected(f"{server.url}?timeout=20s") for _ in range(2))
 
     async def main():
         task = await posted(limiter.try_acquire_async(3))
-        with limiter:
-            return await task
+        limiter.close()
+        return await task
 
-    assert run(main()).reason == "concurrency"
-    assert everyone.available == 19
+    assert run(main()).reason == "closed"
+    assert (server.script_calls(), other.available) == (4, 20)
+
+
+def test_a_late_grant_does_not_end_a_pause_that_followed_it(server, run):
+    limiter = paceline.Limiter("9/hour", store=f"{server.url}?timeout=20s", name="api")
+    assert limiter.peek()
+
+    async def main():
+        task = await posted(limiter.try_acquire_async())
+        wait_until(lambda: server.script_calls() == 2, "the grant")
+        limiter.pause(600)
+        assert await task
+
+    run(main())
+    server.kill()
+    assert limiter.try_acquire().reason == "paused"
+
+
+async def burst(server, limiter, size):
+    """So many calls are out at once."""
+    with server.frozen():
+        tasks = asyncio.gather(*(limiter.try_acquire_async() for _ in range(size)))
+        await asyncio.sleep(0.1)
+    return sum(map(bool, await tasks))
+
+
+def test_a_burst_after_the_server_closed_every_connection_is_counted(server, logged, run):
+    limiter = connected(f"{server.url}?timeout=20s", "100/day")
+
+    async def main():
+        assert await burst(server, limiter, 32) == 32
+        assert server.call("CLIENT", "KILL", "TYPE", "normal") > 4
+        assert await burst(server, limiter, 32) == 32
+
+    run(main())
+    assert (limiter.available, logged()) == (36, [])
 
 
 def test_bursts_of_tasks_do_not_pile_up_connections(server, run):
@@ -131,10 +165,7 @@ def test_bursts_of_tasks_do_not_pile_up_connections(server, run):
 
     async def main():
         for _ in range(8):
-            with server.frozen():
-                tasks = asyncio.gather(*(limiter.try_acquire_async() for _ in range(200)))
-                await asyncio.sleep(0.1)
-            assert all(await tasks)
+            assert await burst(server, limiter, 200) == 200
 
     run(main())
     assert (limiter.available, connections(server) <= 64) == (3400, True)

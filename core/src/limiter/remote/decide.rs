@@ -4,12 +4,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::level::{Booking, Level};
+use super::level::{Booking, Level, Reply};
 use crate::budget::{Budget, Tightest};
 use crate::clock::nanos;
 use crate::limiter::{Lease, Route, Turn};
 use crate::refusal::{Reason, Refusal};
-use crate::store::{Answer, Asker, Order};
+use crate::store::{Asker, Order};
 
 /// How long a waiter goes without asking, where others can end its obstacle at any moment.
 const RECHECK: u64 = 1_000_000_000;
@@ -135,9 +135,9 @@ impl<'a> Route<'a> {
     /// `asked` counts the levels that it came to.
     fn take_everywhere(self, order: Order, asked: &mut usize) -> Result<(Lease, u64), Denial> {
         let mut bookings = Vec::new();
-        let hear = |level: Level, order: Order| {
+        let hear = |level: Level<'a>, order: Order| {
             *asked += 1;
-            (level.changes().load(SeqCst), level.send(order))
+            level.ask(order)
         };
         let booked = self.book_everywhere(order, hear, &mut bookings);
         booked.map_err(|(denial, cost)| {
@@ -146,12 +146,12 @@ impl<'a> Route<'a> {
         })
     }
 
-    /// The same, where `hear` gives a level's count of changes and then its answer. A denial leaves
+    /// The same, where `hear` gets each level's reply. A denial leaves
     /// in `bookings` what must be given back. Either outcome comes with the cost that was granted.
     pub(super) fn book_everywhere(
         self,
         mut order: Order,
-        mut hear: impl FnMut(Level, Order) -> (u64, Option<Answer>),
+        mut hear: impl FnMut(Level<'a>, Order) -> Reply<'a>,
         bookings: &mut Vec<Booking>,
     ) -> Result<(Lease, u64), (Denial, u64)> {
         let (mut tightest, mut cost) = (Tightest::default(), 0);
@@ -161,8 +161,7 @@ impl<'a> Route<'a> {
             None
         };
         for level in self.remote_levels() {
-            let (changes, answer) = hear(level, order);
-            let reply = level.reply(order, answer);
+            let reply = hear(level, order);
             let Some(granted) = reply.answer.granted else {
                 let refusal = Refusal::ending(reply.answer.obstacle, Reason::Rate);
                 let is_firm = reply.from_store && refusal.timed && refusal.reason == Reason::Rate;
@@ -171,7 +170,7 @@ impl<'a> Route<'a> {
                 let denial = Denial {
                     refusal,
                     told,
-                    changes,
+                    changes: reply.changes,
                 };
                 return Err((denial, cost));
             };

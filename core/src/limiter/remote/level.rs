@@ -1,6 +1,6 @@
 //! One budget in Redis: asking it, and standing in for it while it does not answer.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::{Remote, round_trip};
@@ -34,6 +34,8 @@ pub(super) struct Reply<'a> {
     limits: &'a [Limit],
     pub(super) answer: Answer,
     pub(super) from_store: bool,
+    /// The level's count of changes before it was asked.
+    pub(super) changes: u64,
     alone: Option<Lease>,
 }
 
@@ -64,7 +66,7 @@ impl Reply<'_> {
 }
 
 impl<'a> Level<'a> {
-    pub(super) fn send(self, order: Order) -> Option<Answer> {
+    fn send(self, order: Order) -> Option<Answer> {
         round_trip(|| self.remote.store.run(self.suffix, order, None))
     }
 
@@ -88,15 +90,16 @@ impl<'a> Level<'a> {
 
     /// Looks or takes.
     pub(super) fn ask(self, order: Order) -> Reply<'a> {
-        self.reply(order, self.send(order))
+        let changes = self.changes().load(SeqCst);
+        self.reply(order, changes, self.send(order))
     }
 
     /// What follows from the store's `answer` to a look or a take, or from its failing to give one.
-    pub(super) fn reply(self, order: Order, answer: Option<Answer>) -> Reply<'a> {
+    pub(super) fn reply(self, order: Order, changes: u64, answer: Option<Answer>) -> Reply<'a> {
         let from_store = answer.is_some();
         let (mut answer, alone) = match (answer, self.remote.on_error) {
             (Some(answer), _) => {
-                let alone = self.follow(&answer);
+                let alone = self.follow(&answer, changes);
                 (answer, alone)
             }
             (None, OnStoreError::Local) => self.answer_alone(order),
@@ -112,19 +115,21 @@ impl<'a> Level<'a> {
             limits: &self.node.table.plan.limits,
             answer,
             from_store,
+            changes,
             alone,
         }
     }
 
     /// Repeats in the process what the store has said.
-    fn follow(self, answer: &Answer) -> Option<Lease> {
+    fn follow(self, answer: &Answer, changes: u64) -> Option<Lease> {
         if answer.pause > 0 {
             self.alone().pause(Duration::from_nanos(answer.pause));
             return None;
         }
         let (cost, alone) = (answer.granted?, self.alone());
         let lease = alone.try_acquire(cost).or_else(|refusal| {
-            if refusal.reason != Reason::Paused {
+            // This process may have set the pause after the store's answer.
+            if refusal.reason != Reason::Paused || self.changes().load(SeqCst) != changes {
                 return Err(refusal);
             }
             alone.resume();

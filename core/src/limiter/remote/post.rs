@@ -1,4 +1,7 @@
-//! [`Route::ask`] in steps that do not block, for a chain with one level in Redis.
+//! [`Route::ask`] in steps that do not block, for a limiter in Redis with no parent.
+//!
+//! A longer chain would suffer by it: a burst of tasks would all pass its limits in the process, all
+//! take from the store, and then have to give back.
 
 use std::net::TcpStream;
 use std::sync::atomic::Ordering::SeqCst;
@@ -36,8 +39,7 @@ impl Question {
 
 impl<'a> Route<'a> {
     fn sole_remote_level(self) -> Option<Level<'a>> {
-        let mut levels = self.remote_levels();
-        levels.next().filter(|_| levels.next().is_none())
+        (self.remote_levels().next()).filter(|_| self.levels().count() == 1)
     }
 
     /// Sends the call to the store. `None` means that nothing has happened, and `ask` must do it.
@@ -91,7 +93,7 @@ impl<'a> Route<'a> {
         mut answer: Option<Answer>,
     ) -> Result<Lease, (Denial, Vec<Booking>)> {
         let mut bookings = Vec::new();
-        let hear = |_: Level, _: Order| (changes, answer.take());
+        let hear = |level: Level<'a>, order: Order| level.reply(order, changes, answer.take());
         match self.book_everywhere(question.order(), hear, &mut bookings) {
             Ok((lease, _)) => Ok(lease),
             Err((denial, _)) => Err((denial, bookings)),

@@ -74,8 +74,11 @@ impl Client {
         let Some(reply) = posted.link.plain().and_then(|plain| plain.collect()) else {
             return Err(posted);
         };
-        posted.node.keep(posted.link);
-        if let Some((routes, news)) = &*self.here() {
+        // The reply may have lain there since before a failure, and is then no news of recovery.
+        if posted.node.is_well()
+            && let Some((routes, news)) = &*self.here()
+        {
+            posted.node.keep(posted.link);
             note_answer(routes, news, &posted.node);
         }
         Ok(reply)

@@ -47,7 +47,7 @@ impl Plain {
         }
         match login.db() {
             // Any answer shows that the server is not frozen.
-            0 => plain.call(&redis::cmd("PING"))?,
+            0 => plain.call(&redis::cmd("TIME"))?,
             db => plain.call(redis::cmd("SELECT").arg(db))?.extract_error()?,
         };
         Ok(plain)
@@ -74,6 +74,12 @@ impl Plain {
     /// Sends `command` without blocking. After an error the server has less than all of it.
     pub(super) fn post(&mut self, command: &Cmd) -> io::Result<()> {
         self.set_blocking(false)?;
+        // A write would succeed though the server has hung up. A whole burst of orders would then
+        // be in doubt, and the script can tell of only a few whether it has had them.
+        match self.socket.peek(&mut [0]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            _ => return Err(io::ErrorKind::ConnectionReset.into()),
+        }
         self.socket.write_all(&command.get_packed_command())
     }
 

@@ -27,7 +27,10 @@ impl Posted {
     pub(super) fn new(node: Arc<Node>, request: &Request, timeout: Duration) -> Option<Self> {
         let (mut link, place) = node.spare_link()?;
         let sent = Instant::now();
-        link.plain()?.post(&request.command(false, 0)).ok()?;
+        if link.plain()?.post(&request.command(false, 0)).is_err() {
+            node.disconnect();
+            return None;
+        }
         Some(Self {
             node,
             link,
