@@ -5,7 +5,7 @@ use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::raw::Invoke;
-use crate::server::{Decision, Guard};
+use crate::server::Guard;
 
 /// The keys that lead to a value in an ASGI scope, and that value. What is missing counts as None.
 type Mark = (Vec<Py<PyString>>, Py<PyAny>);
@@ -16,27 +16,28 @@ pub struct Gate {
     guard: Py<Guard>,
     route: String,
     cost: u64,
-    /// Makes a key of the peer's address.
-    key: Py<PyAny>,
+    /// The key of each peer's address. It has a `__missing__`.
+    keys: Py<PyDict>,
     marks: Vec<Mark>,
 }
 
 #[pymethods]
 impl Gate {
     #[new]
-    fn new(guard: Py<Guard>, route: String, cost: u64, key: Py<PyAny>, marks: Vec<Mark>) -> Self {
+    fn new(guard: Py<Guard>, route: String, cost: u64, keys: Py<PyDict>, marks: Vec<Mark>) -> Self {
         Self {
             guard,
             route,
             cost,
-            key,
+            keys,
             marks,
         }
     }
 
-    /// None, with nothing spent, for a request that lacks a mark or a peer.
+    /// A `Decision`, or only the `room` and `headers` of a grant that holds nothing. None, with
+    /// nothing spent, for a request that lacks a mark or a peer.
     #[pyo3(signature = (scope, /))]
-    fn check(&self, scope: &Bound<'_, PyAny>) -> PyResult<Option<Decision>> {
+    fn check<'py>(&self, scope: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let py = scope.py();
         let has = |(keys, value): &Mark| {
             let found = keys
@@ -52,13 +53,20 @@ impl Gate {
         if !self.marks.iter().all(has) {
             return Ok(None);
         }
-        let key = self.key.bind(py).invoke((peer,))?;
-        let key = key.cast::<PyBytes>()?.as_bytes();
-        (self.guard.get().check(py, &self.route, key, self.cost)).map(Some)
+        let keys = self.keys.bind(py);
+        let key = match keys.get_item(&peer)? {
+            Some(key) => key,
+            None => keys.as_any().invoke_method("__missing__", (peer,))?,
+        };
+        let (guard, key) = (self.guard.get(), key.cast::<PyBytes>()?.as_bytes());
+        Ok(Some(match guard.pass(py, &self.route, key, self.cost)? {
+            Some(shown) => shown.into_any(),
+            None => Bound::new(py, guard.check(py, &self.route, key, self.cost)?)?.into_any(),
+        }))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.key)?;
+        visit.call(&self.keys)?;
         self.marks
             .iter()
             .try_for_each(|(_, value)| visit.call(value))

@@ -6,7 +6,7 @@ use paceline::binding;
 use paceline::server;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use pyo3::types::{PyBool, PyBytes, PyList, PyTuple};
+use pyo3::types::{PyBytes, PyList, PyTuple};
 
 use crate::args::{Count, seconds};
 use crate::clock::ManualClock;
@@ -67,7 +67,12 @@ impl Guards {
         let guard = self.guards.get(limits).map_err(from_core)?;
         let (name, value) = guard.policy_header();
         let policy = header(py, name, value)?.unbind();
-        Ok(Guard { guard, policy })
+        let name = PyBytes::new(py, binding::SERVICE_LIMIT_HEADER.as_bytes()).unbind();
+        Ok(Guard {
+            guard,
+            policy,
+            name,
+        })
     }
 }
 
@@ -82,10 +87,33 @@ fn header<'py>(py: Python<'py>, name: &str, value: &str) -> PyResult<Bound<'py, 
 pub struct Guard {
     guard: Arc<server::Guard>,
     policy: Py<PyTuple>,
+    /// Of the header that `pass` writes.
+    name: Py<PyBytes>,
+}
+
+impl Guard {
+    /// The `room` and `headers` of the commonest grant. `None` leaves it to `check`.
+    #[inline(always)]
+    pub fn pass<'py>(
+        &self,
+        py: Python<'py>,
+        route: &str,
+        key: &[u8],
+        cost: u64,
+    ) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let Some((room, item)) = self.guard.pass(route.as_bytes(), key, cost) else {
+            return Ok(None);
+        };
+        let mut value = Vec::with_capacity(binding::ServiceLimit::USUAL_BYTES);
+        item.write(|part| value.extend_from_slice(part.as_bytes()));
+        let headers = (&self.policy, (&self.name, PyBytes::new(py, &value)));
+        (room, headers).into_pyobject(py).map(Some)
+    }
 }
 
 #[pymethods]
 impl Guard {
+    #[inline(never)]
     #[pyo3(signature = (route, key, cost, /))]
     pub fn check(&self, py: Python<'_>, route: &str, key: &[u8], cost: u64) -> PyResult<Decision> {
         let decision = self.guard.check(route, key, cost);
@@ -98,7 +126,7 @@ impl Guard {
         });
         let is_done = decision.is_granted() && !decision.holds();
         written.map(|()| Decision {
-            is_done: PyBool::new(py, is_done).to_owned().unbind(),
+            is_done,
             room: decision.room(),
             headers: headers.unbind(),
             unfinished: (!is_done).then(|| Box::new(Mutex::new(decision))),
@@ -109,9 +137,9 @@ impl Guard {
 /// One decision. A lease that it holds ends at `release`, or when it is collected.
 #[pyclass(frozen, module = "paceline._native")]
 pub struct Decision {
-    /// Whether it is a grant that holds nothing. Python reads an object without a call.
+    /// Whether it is a grant that holds nothing.
     #[pyo3(get)]
-    is_done: Py<PyBool>,
+    is_done: bool,
     #[pyo3(get)]
     room: u64,
     #[pyo3(get)]

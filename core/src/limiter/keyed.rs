@@ -9,6 +9,7 @@ use super::chain::{Chain, Path};
 use super::short::ShortPath;
 use super::{KeyedBuilder, Lease, Limiter, Route, Stats};
 use crate::key::MAX_KEY_BYTES;
+use crate::refusal::Standing;
 use crate::store::Redis;
 use crate::{Cancel, Error, Key, Limits, Reason, Refusal};
 
@@ -50,6 +51,13 @@ impl KeyedLimiter {
             chain = &own;
         }
         Some(decide(Route { chain, path }))
+    }
+
+    /// [`Route::take_briefly`] for one key.
+    #[inline(always)]
+    pub(crate) fn take_briefly(&self, key: &[u8], cost: u64) -> Option<Standing> {
+        let (chain, path) = (&self.template.chain, &self.path(&key)?);
+        Route { chain, path }.take_briefly(cost)
     }
 
     /// A chain that carries the key itself, which Redis needs where a table needs only its hash.

@@ -7,6 +7,7 @@ use crate::Refusal;
 use crate::budget::{Booked, Budget, Declined};
 use crate::clock::counter_ticks_since;
 use crate::meter::{Admit, Bucket, Log, Meter, Ring};
+use crate::refusal::Standing;
 use crate::store::{Seat, Unfinished};
 use crate::sync::seldom;
 
@@ -80,6 +81,15 @@ impl Route<'_> {
     #[inline(always)]
     pub(crate) fn lease_for(self, cost: u64, booked: Booked) -> Lease {
         Lease::new(self, Grant::sole(cost, booked))
+    }
+
+    /// Books a lease and releases it at once, without making it. `None` if nothing was booked.
+    #[inline(always)]
+    pub(super) fn take_briefly(self, cost: u64) -> Option<Standing> {
+        let booked = self.book(cost).ok()?;
+        let standing = booked.standing;
+        Grant::sole(cost, booked).release(self);
+        Some(standing)
     }
 
     /// Releases `grant`, and says whether a limit may have been waiting for that. `None` means

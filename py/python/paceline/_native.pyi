@@ -1,5 +1,5 @@
 from asyncio import Future
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from os import PathLike
 from typing import Any, ClassVar, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final, overload
@@ -249,10 +249,10 @@ class Gate:
         guard: Guard,
         route: str,
         cost: int,
-        key: Callable[[str], bytes],
+        keys: dict[str, bytes],
         marks: list[tuple[tuple[str, ...], object]],
     ) -> Self: ...
-    def check(self, scope: object, /) -> Decision | None: ...
+    def check(self, scope: object, /) -> tuple[int, Sequence[tuple[bytes, bytes]]] | Decision | None: ...
 
 @final
 class Decision:

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::policy::{MAX_INTEGER, POLICY_HEADER, Policies, Policy};
+use super::policy::{POLICY_HEADER, Policies, Policy};
+use super::service_limit::{SERVICE_LIMIT_HEADER, ServiceLimit, room, seconds};
 use crate::refusal::Standing;
 use crate::{Lease, Reason, Refusal};
 
@@ -18,12 +19,6 @@ pub struct Decision {
     pub(super) cost: u64,
     pub(super) policies: Arc<Policies>,
     pub(super) x_ratelimit: bool,
-}
-
-/// Whole seconds, rounded up, and never 0, which would invite a retry at once.
-fn seconds(time: Duration) -> u64 {
-    let rounded = time.as_secs() + u64::from(time.subsec_nanos() > 0);
-    rounded.clamp(1, MAX_INTEGER)
 }
 
 impl Decision {
@@ -74,7 +69,10 @@ impl Decision {
         if limit > 0 {
             let policy = self.policy();
             let window = self.window(policy);
-            put("ratelimit", &self.service_limit(policy, window));
+            let item = ServiceLimit::new(policy, remaining, window, self.cost);
+            let mut value = String::with_capacity(ServiceLimit::USUAL_BYTES);
+            item.write(|part| value.push_str(part));
+            put(SERVICE_LIMIT_HEADER, &value);
             if self.x_ratelimit {
                 put("x-ratelimit-limit", digits.format(limit));
                 put("x-ratelimit-remaining", digits.format(remaining));
@@ -131,8 +129,7 @@ impl Decision {
     pub fn room(&self) -> u64 {
         match self.standing() {
             Standing { limit: 0, .. } => u64::MAX,
-            Standing { remaining, .. } if self.cost <= 1 => remaining,
-            Standing { remaining, .. } => remaining / self.weight(self.policy()).max(1),
+            Standing { remaining, .. } => room(self.policy(), remaining, self.cost),
         }
     }
 
@@ -153,13 +150,6 @@ impl Decision {
         self.policies.tightest(standing.limit, reset_after)
     }
 
-    fn weight(&self, policy: Option<&Policy>) -> u64 {
-        match policy {
-            Some(policy) if !policy.weighted => 1,
-            _ => self.cost,
-        }
-    }
-
     /// Where time alone cannot help, this is the least that it could take. A cost that can never
     /// fit has none.
     fn retry_after(&self) -> Option<u64> {
@@ -175,30 +165,5 @@ impl Decision {
         }
         let until_full = self.standing().reset_after.map(Duration::from_nanos);
         self.retry_after().or(until_full.map(seconds))
-    }
-
-    /// The value of `RateLimit`. Draft 12 renamed `r` and `t` to `a` and `w`, and a client ignores
-    /// the parameters that it does not know, so both pairs are given.
-    fn service_limit(&self, policy: Option<&Policy>, window: Option<u64>) -> String {
-        // Only a key with limits of its own has no policy.
-        let name = policy.map_or("default", |policy| &policy.name);
-        let left = self.standing().remaining.min(MAX_INTEGER);
-        let cost = Some(self.weight(policy).min(MAX_INTEGER)).filter(|&cost| cost != 1);
-        let parameters = [
-            (";a=", Some(left)),
-            (";w=", window),
-            (";r=", Some(left)),
-            (";t=", window),
-            (";c=", cost),
-        ];
-        // Every response has it, and `format!` is slow.
-        let mut item = String::with_capacity(name.len() + 100);
-        item.extend(["\"", name, "\""]);
-        for (key, value) in parameters {
-            if let Some(value) = value {
-                item.extend([key, itoa::Buffer::new().format(value)]);
-            }
-        }
-        item
     }
 }

@@ -1,12 +1,14 @@
 //! Asking a keyed limiter about a request.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use siphasher::sip128::SipHasher24;
 use smallvec::SmallVec;
 
 use super::Decision;
 use super::policy::{POLICY_HEADER, Policies};
+use super::service_limit::{ServiceLimit, room, seconds};
 use crate::{KeyedLimiter, Lease, Refusal};
 
 /// A route or key that is longer than this is replaced by its hash.
@@ -69,6 +71,19 @@ impl Guard {
         self.decision(self.limiter.try_acquire_async(&key[..], cost).await, cost)
     }
 
+    /// The commonest grant, with no [`Decision`] made: its `room`, and its one header of its own.
+    /// `None` means that nothing was spent, and it is for [`check`](Self::check) to decide.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub fn pass(&self, route: &[u8], key: &[u8], cost: u64) -> Option<(u64, ServiceLimit<'_>)> {
+        let policy = Some(self.policies.sole_rate().filter(|_| !self.x_ratelimit)?);
+        let standing = self.limiter.take_briefly(&budget_key(route, key), cost)?;
+        let window = standing.reset_after.map(Duration::from_nanos).map(seconds);
+        let item = ServiceLimit::new(policy, standing.remaining, window, cost);
+        Some((room(policy, standing.remaining, cost), item))
+    }
+
     /// The first header of each of its decisions.
     #[doc(hidden)]
     #[must_use]
@@ -89,7 +104,7 @@ impl Guard {
 
 /// Each part follows its length, so no two pairs run together. Processes that share a store must
 /// agree on the hash, so its secret is fixed.
-#[inline]
+#[inline(always)]
 fn budget_key(route: &[u8], key: &[u8]) -> SmallVec<[u8; 2 * LONGEST_PART + 2]> {
     let mut joined = SmallVec::new();
     for part in [route, key] {

@@ -10,6 +10,7 @@ mod decision;
 mod guard;
 pub(crate) mod guards;
 mod policy;
+pub(crate) mod service_limit;
 
 #[cfg(feature = "tower")]
 mod layer;

@@ -76,6 +76,15 @@ impl Policies {
         }
     }
 
+    /// The only limit, if it needs no lease.
+    #[inline]
+    pub(super) fn sole_rate(&self) -> Option<&Policy> {
+        match &self.list[..] {
+            [policy] if !policy.awaits_release => Some(policy),
+            _ => None,
+        }
+    }
+
     pub(super) fn awaits_release(&self) -> bool {
         self.list.iter().any(|policy| policy.awaits_release)
     }

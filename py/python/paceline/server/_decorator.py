@@ -79,8 +79,11 @@ def _wrap(function: Any, rule: Rule) -> Any:
                 refusal = exchange.admit(rule, endpoint, args)
             if middleware is not exchange.middleware:
                 known = exchange.middleware, exchange.gate(rule, endpoint)
-        elif decision.is_done and exchange.shown is None:
-            exchange.shown = decision
+        elif type(decision) is tuple:
+            if exchange.shown is None:
+                exchange.shown = decision
+            else:
+                exchange.show(decision)
             return await function(*args, **kwargs)
         else:
             refusal = exchange.record(decision, args)

@@ -15,6 +15,9 @@ from paceline.server._refusal import Refusal
 from paceline.server._request import Request
 from paceline.server._rule import Rule, cost_of, key_of, limits_of
 
+Shown = tuple[int, Sequence[tuple[bytes, bytes]]]
+"""The room that a grant leaves, and its headers."""
+
 
 class Exchange:
     """A middleware makes one for each request, and the endpoint's limits find it in `current`."""
@@ -23,7 +26,7 @@ class Exchange:
 
     scope: Any
     """The ASGI scope, if there is one."""
-    shown: Decision | None
+    shown: Shown | None
     """The tightest grant, whose headers the response gets."""
     held: tuple[Decision, ...]
     middleware: Configured[Any]
@@ -68,7 +71,7 @@ class Exchange:
         limits: Any = rule.limits
         cost: Any = rule.cost
         if rule.is_fixed and middleware._is_by_peer:
-            return middleware._guard(limits), route, middleware._peer_key(self.peer()), cost
+            return middleware._guard(limits), route, middleware._peer_keys[self.peer()], cost
 
         if callable(limits) and (limits := limits_of(limits(Request(self, arguments)))) is None:
             return None
@@ -105,7 +108,7 @@ class Exchange:
             return None
         if (found := marks(self.scope)) and (question := self.question(rule, endpoint, ())):
             guard, route, _, cost = question
-            return Gate(guard, route, cost, middleware._peer_key, found)
+            return Gate(guard, route, cost, middleware._peer_keys, found)
         return None
 
     def record(self, decision: Decision, arguments: Sequence[object]) -> Refusal | None:
@@ -123,9 +126,12 @@ class Exchange:
             return self.edited(Refusal(429, headers, *details), arguments)
         if holds:
             self.hold(decision)
-        if self.shown is None or decision.room <= self.shown.room:
-            self.shown = decision
+        self.show((decision.room, decision.headers))
         return None
+
+    def show(self, grant: Shown) -> None:
+        if self.shown is None or grant[0] <= self.shown[0]:
+            self.shown = grant
 
     def edited(self, refusal: Refusal, arguments: Sequence[object]) -> Refusal:
         edit: Any = self.middleware._on_refusal

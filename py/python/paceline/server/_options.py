@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
+from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Generic, TypeVar
 
@@ -62,13 +62,26 @@ class Configured(Generic[App]):
             x_ratelimit=x_ratelimit,
         )
         self._guard = cache(self._guards.get)
-        # Kept, since most requests come from a client that has just sent one.
-        client = self._guards.client
-        self._peer_key = lru_cache(4096)(lambda peer: b"@" + client(peer, "").encode())
+        self._peer_keys = _PeerKeys(self._guards)
         self._is_remote = self._guards.is_remote
         self._has_store = store is not None
         self._checked_workers = False
         self._is_by_peer = not (self._key or self._forwarded)
+
+
+class _PeerKeys(dict[str, bytes]):
+    """Kept, since most requests come from a client that has just sent one."""
+
+    _MOST = 4096
+
+    def __init__(self, guards: Guards) -> None:
+        self._guards = guards
+
+    def __missing__(self, peer: str) -> bytes:
+        if len(self) >= self._MOST:
+            self.clear()
+        key = self[peer] = b"@" + self._guards.client(peer, "").encode()
+        return key
 
 
 def _as_text(proxies: Proxy | Iterable[Proxy]) -> str:

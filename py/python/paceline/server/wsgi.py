@@ -91,5 +91,5 @@ class _Exchange(Exchange):
         return real and bool(self._environ.get("wsgi.multiprocess"))
 
     def response_headers(self) -> list[tuple[str, str]]:
-        headers = self.shown.headers if self.shown else ()
+        headers = self.shown[1] if self.shown else ()
         return [(name.decode(), value.decode()) for name, value in headers]
