@@ -115,7 +115,7 @@ def http_rows(name: str, server: str, limit: str, max_delay: float = 0.0) -> Ite
 def shm_rows() -> Iterator[Row]:
     clock = Peer("OS clock read", rust("os-clock"))
     yield Row("shm-floor", "ns", rust("shm-floor"), clock, figure="difference")
-    yield Row("shm-rust-allow", "ns", rust("shm-granted"), clock, 15, figure="difference")
+    yield Row("shm-rust-allow", "ns", rust("shm-granted"), clock, 15, figure="difference", runs=61)
     peer = Peer("pyrate-limiter", probe("shm", "pyrate-limiter"))
     yield Row("shm-python-allow", "ns", probe("shm", "paceline"), peer, 0.02)
     yield from sharing_rows("shm", shared_memory)
