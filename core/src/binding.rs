@@ -2,7 +2,7 @@
 
 pub use crate::fork::PerProcess;
 pub use crate::http::server::guards::{Guards, Settings};
-pub use crate::http::server::service_limit::{SERVICE_LIMIT_HEADER, ServiceLimit};
+pub use crate::http::server::service_limit::SERVICE_LIMIT_HEADER;
 pub use crate::key::MAX_KEY_BYTES;
 pub use crate::limiter::{under, wrap_round_trips};
 pub use crate::queue::{

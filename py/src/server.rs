@@ -104,9 +104,7 @@ impl Guard {
         let Some((room, item)) = self.guard.pass(route.as_bytes(), key, cost) else {
             return Ok(None);
         };
-        let mut value = Vec::with_capacity(binding::ServiceLimit::USUAL_BYTES);
-        item.write(|part| value.extend_from_slice(part.as_bytes()));
-        let headers = (&self.policy, (&self.name, PyBytes::new(py, &value)));
+        let headers = (&self.policy, (&self.name, PyBytes::new(py, &item.bytes())));
         (room, headers).into_pyobject(py).map(Some)
     }
 }

@@ -49,30 +49,23 @@ impl Clock {
     pub(crate) fn ticks_since(&self, origin: u64) -> u64 {
         match &self.0 {
             Source::Counter(_) => counter_ticks_since(origin),
-            _ => self.now_without_counter().wrapping_sub(origin),
+            _ => self.ticks_without_counter().wrapping_sub(origin),
         }
-    }
-
-    /// The same, for a clock that is likely to be that of shared memory.
-    #[inline(always)]
-    pub(crate) fn machine_ticks_since(&self, origin: u64) -> u64 {
-        match self.0 {
-            Source::Machine(offset) => system::machine(offset.wrapping_sub(origin)),
-            _ => self.other_ticks_since(origin),
-        }
-    }
-
-    #[cold]
-    fn other_ticks_since(&self, origin: u64) -> u64 {
-        self.ticks_since(origin)
     }
 
     /// The time at tick zero, and the nanoseconds in a tick.
     pub(crate) fn ticking(&self) -> (u64, Scale) {
         match &self.0 {
             Source::Counter(counter) => (counter.zero, counter.nanos_per_tick),
+            Source::Machine(offset) => (*offset, Scale::ONE),
             _ => (0, Scale::ONE),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ticks_without_counter(&self) -> u64 {
+        self.now_without_counter().wrapping_sub(self.ticking().0)
     }
 
     /// Cold so that the counter's callers keep their values in registers.
@@ -102,6 +95,11 @@ impl Clock {
     /// Whether its ticks are those of [`counter_ticks_since`].
     pub(crate) fn is_counter(&self) -> bool {
         matches!(self.0, Source::Counter(_))
+    }
+
+    /// Whether they are those of [`machine_ticks_since`].
+    pub(crate) fn is_any_machine(&self) -> bool {
+        matches!(self.0, Source::Machine(_))
     }
 
     pub(crate) fn is_machine(&self, offset: u64) -> bool {
@@ -226,6 +224,12 @@ impl<'a> Now<'a> {
 #[inline(always)]
 pub(crate) fn counter_ticks_since(origin: u64) -> u64 {
     system::ticks().wrapping_sub(origin)
+}
+
+/// The same for one that is known to be that of shared memory.
+#[inline(always)]
+pub(crate) fn machine_ticks_since(origin: u64) -> u64 {
+    system::machine(origin.wrapping_neg())
 }
 
 /// A duration in nanoseconds; anything above 584 years counts as that.

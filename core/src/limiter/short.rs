@@ -5,7 +5,7 @@ use super::lease::Grant;
 use super::{Lease, Limiter, Node, Route};
 use crate::Refusal;
 use crate::budget::{Booked, Budget, Declined};
-use crate::clock::counter_ticks_since;
+use crate::clock::{Clock, counter_ticks_since, machine_ticks_since};
 use crate::meter::{Admit, Bucket, Log, Meter, Ring};
 use crate::refusal::Standing;
 use crate::store::{Seat, Unfinished};
@@ -16,6 +16,7 @@ use crate::sync::seldom;
 pub(super) enum ShortPath {
     /// A lane on the CPU's counter.
     Lane,
+    /// A lane in shared memory, on the machine's clock.
     SharedLane,
     /// A plain concurrency limit.
     Places,
@@ -36,7 +37,10 @@ pub(super) fn choose(chain: &Chain) -> (ShortPath, Allow) {
         None if table.is_keyed() => (ShortPath::Other, Limiter::allow_in_full),
         None => (ShortPath::Places, Limiter::allow_in_full),
         _ if table.is_keyed() => (ShortPath::Keyed, Limiter::allow_in_view),
-        _ if table.is_shared() && has_lane => (ShortPath::SharedLane, Limiter::allow_plain),
+        _ if table.is_shared() && has_lane => match node.clock.is_any_machine() {
+            true => (ShortPath::SharedLane, Limiter::allow_shared),
+            false => (ShortPath::Other, Limiter::allow_shared_on_any_clock),
+        },
         _ if table.is_shared() => (ShortPath::Other, Limiter::allow_plain),
         _ if has_lane && node.clock.is_counter() => (ShortPath::Lane, Limiter::allow_plain),
         _ if has_lane => (ShortPath::Other, Limiter::allow_in_lane),
@@ -129,7 +133,7 @@ impl Limiter {
         } = &*self.node;
         let passed = match unfinished {
             Unfinished::Untried if self.short_path == ShortPath::SharedLane && cost == 1 => {
-                table.admit_one_shared(lane, clock)
+                (table.grant_one_shared(lane, machine_ticks_since)).then_some(true)
             }
             Unfinished::Untried => None,
             _ => table.finish_in_lane(lane, clock, unfinished),
@@ -148,6 +152,27 @@ impl Limiter {
         };
         let passed = begun.map_or_else(|at| table.finish_in_lane(lane, clock, at), Some);
         passed.unwrap_or_else(|| self.allow_plain(cost))
+    }
+
+    /// What [`ShortPath::SharedLane`] leaves.
+    fn allow_shared(&self, cost: u64) -> bool {
+        self.allow_shared_in_order(cost, |_, origin| machine_ticks_since(origin))
+    }
+
+    /// All the steps of that path.
+    fn allow_shared_on_any_clock(&self, cost: u64) -> bool {
+        let node = &*self.node;
+        let ticks = |origin| node.clock.ticks_since(origin);
+        cost == 1 && node.table.grant_one_shared(&node.lane, ticks)
+            || self.allow_shared_in_order(cost, Clock::ticks_since)
+    }
+
+    #[inline(always)]
+    fn allow_shared_in_order(&self, cost: u64, ticks: impl Fn(&Clock, u64) -> u64) -> bool {
+        let node = &*self.node;
+        let passed =
+            (cost == 1).then(|| node.table.admit_one_shared(&node.lane, &node.clock, ticks));
+        passed.flatten().unwrap_or_else(|| self.allow_plain(cost))
     }
 
     fn allow_from<M: Admit>(&self, cost: u64) -> bool {

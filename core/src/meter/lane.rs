@@ -57,21 +57,23 @@ impl Lane {
         self.attempt_on(word, old, ticks(self.origin))
     }
 
-    /// Reads the clock for [`take_early`](Self::take_early).
-    #[inline(always)]
-    pub(crate) fn elapsed(&self, clock: &Clock) -> u64 {
-        clock.machine_ticks_since(self.origin)
-    }
-
-    /// Takes one permit by a reading of the clock that is older than the word. A slow clock is
-    /// then no part of the race for the word. False is no refusal, since the reading may be stale.
+    /// Takes one permit, reading the clock before the word, which `word` may then decline to give.
+    /// A slow clock is so no part of the race. False is no refusal, since the reading may be stale.
     ///
     /// Whoever wrote the word left it no lower than the supply at that moment, so a stale reading
     /// charges as much as a fresh one. The exception is a reset, which writes zero.
     #[inline(always)]
-    pub(crate) fn take_early(&self, word: &Word, elapsed: u64) -> bool {
-        let old = word.get();
-        old != 0 && matches!(self.attempt_on(word, old, elapsed), Some(Attempt::Added(_)))
+    pub(crate) fn take_early<'a>(
+        &self,
+        ticks: impl FnOnce(u64) -> u64,
+        word: impl FnOnce() -> Option<&'a Word>,
+    ) -> bool {
+        // The origin afterwards, so that no register is kept across the clock's call.
+        let elapsed = ticks(0).wrapping_sub(self.origin);
+        word().is_some_and(|word| {
+            let old = word.get();
+            old != 0 && matches!(self.attempt_on(word, old, elapsed), Some(Attempt::Added(_)))
+        })
     }
 
     #[inline(always)]

@@ -67,29 +67,34 @@ impl Table {
         self.confirm(0, passed)
     }
 
-    /// `allow(1)` by a lane in shared memory, where another process may set a pause, and nothing
-    /// is updated. It reads the clock first, unless it expects a refusal, which would read it twice.
+    /// A grant of one permit by a lane in shared memory, where another process may set a pause, and
+    /// nothing is updated. It does not try while it expects a refusal, which it could not give.
     #[inline(always)]
-    pub(crate) fn admit_one_shared(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
-        let expected = Tag(self.granted_under.get());
-        if !expected.is_marked() && !self.has_detours() {
-            let elapsed = lane.elapsed(clock);
+    pub(crate) fn grant_one_shared(&self, lane: &Lane, ticks: impl FnOnce(u64) -> u64) -> bool {
+        let expected = self.granted_under.get();
+        if Tag(expected).is_marked() || self.has_detours() {
+            return false;
+        }
+        lane.take_early(ticks, || {
             let [tag, word] = self.words.first_chunk()?;
             // A pause changes the tag for good, so the reading is from outside any.
-            if Tag(tag.get()) == expected && lane.take_early(word, elapsed) {
-                return Some(true);
-            }
-        }
-        self.admit_one_shared_in_order(lane, clock)
+            (tag.get() == expected).then_some(word)
+        })
     }
 
-    #[inline(never)]
-    fn admit_one_shared_in_order(&self, lane: &Lane, clock: &Clock) -> Option<bool> {
+    /// `allow(1)` by that lane, in the usual order.
+    #[inline(always)]
+    pub(crate) fn admit_one_shared(
+        &self,
+        lane: &Lane,
+        clock: &Clock,
+        ticks: impl Fn(&Clock, u64) -> u64,
+    ) -> Option<bool> {
         let [tag, word] = self.words.first_chunk()?;
         let tag = Tag(tag.get());
         let passed = match self.has_detours() || tag.is_marked() {
             true => None,
-            false => lane.admit(word, clock, Clock::machine_ticks_since),
+            false => lane.admit(word, clock, ticks),
         };
         let expected = match passed {
             Some(true) => tag,

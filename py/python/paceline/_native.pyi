@@ -252,7 +252,9 @@ class Gate:
         keys: dict[str, bytes],
         marks: list[tuple[tuple[str, ...], object]],
     ) -> Self: ...
-    def check(self, scope: object, /) -> tuple[int, Sequence[tuple[bytes, bytes]]] | Decision | None: ...
+    def check(
+        self, scope: object, /
+    ) -> tuple[int, Sequence[tuple[bytes, bytes]]] | Decision | None: ...
 
 @final
 class Decision:

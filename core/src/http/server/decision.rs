@@ -70,9 +70,7 @@ impl Decision {
             let policy = self.policy();
             let window = self.window(policy);
             let item = ServiceLimit::new(policy, remaining, window, self.cost);
-            let mut value = String::with_capacity(ServiceLimit::USUAL_BYTES);
-            item.write(|part| value.push_str(part));
-            put(SERVICE_LIMIT_HEADER, &value);
+            put(SERVICE_LIMIT_HEADER, &item.text());
             if self.x_ratelimit {
                 put("x-ratelimit-limit", digits.format(limit));
                 put("x-ratelimit-remaining", digits.format(remaining));

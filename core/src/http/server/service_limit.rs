@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::policy::{MAX_INTEGER, Policy};
 
 /// The field's name.
 pub const SERVICE_LIMIT_HEADER: &str = "ratelimit";
+
+/// Enough for the value of all but a limit with a very long text.
+const USUAL_BYTES: usize = 128;
 
 /// The field's value.
 #[derive(Debug)]
@@ -17,9 +22,6 @@ pub struct ServiceLimit<'a> {
 }
 
 impl<'a> ServiceLimit<'a> {
-    /// Enough for all but a limit with a very long text.
-    pub const USUAL_BYTES: usize = 128;
-
     /// Only a key with limits of its own has no `policy`.
     #[inline]
     pub(super) fn new(
@@ -36,12 +38,27 @@ impl<'a> ServiceLimit<'a> {
         }
     }
 
+    pub(super) fn text(&self) -> String {
+        let mut text = String::with_capacity(USUAL_BYTES);
+        self.write(|part| text.push_str(part));
+        text
+    }
+
+    /// The same, on the stack.
+    #[inline(always)]
+    #[must_use]
+    pub fn bytes(&self) -> SmallVec<[u8; USUAL_BYTES]> {
+        let mut bytes = SmallVec::new();
+        self.write(|part| append(&mut bytes, part));
+        bytes
+    }
+
     /// Gives `put` its text in parts, since every response has it and `format!` is slow.
     ///
     /// Draft 12 renamed `r` and `t` to `a` and `w`, and a client ignores the parameters that it
     /// does not know, so both pairs are given.
     #[inline]
-    pub fn write(&self, mut put: impl FnMut(&str)) {
+    fn write(&self, mut put: impl FnMut(&str)) {
         let [mut left, mut window, mut weight] = [itoa::Buffer::new(); 3];
         let left = Some(left.format(self.left));
         let window = self.window.map(|seconds| window.format(seconds));
@@ -61,6 +78,12 @@ impl<'a> ServiceLimit<'a> {
             }
         }
     }
+}
+
+/// A server's caches are cold by each request, so one copy of this is quicker than twelve.
+#[inline(never)]
+fn append(bytes: &mut SmallVec<[u8; USUAL_BYTES]>, part: &str) {
+    bytes.extend_from_slice(part.as_bytes());
 }
 
 #[inline]

@@ -92,8 +92,9 @@ class _Exchange(Exchange):
     def send(self, message: Any) -> Awaitable[None]:
         if message["type"] == "http.response.start":
             if self.shown is not None:
-                headers = [*message.get("headers", ()), *self.shown[1]]
-                message = {**message, "headers": headers}
+                # A copy, since an app may send the same message again.
+                message = {**message}
+                message["headers"] = [*message.get("headers", ()), *self.shown[1]]
         elif self.held and message["type"] in _BODY_PARTS and not message.get("more_body"):
             # Before the last part, which the client may answer with its next request at once.
             self.release()
