@@ -113,6 +113,38 @@ def test_stacked_limits_are_all_charged_and_the_tightest_is_shown(order):
     assert [it.headers["x-ratelimit-remaining"] for it in replies] == ["6", "3", "0", "0"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("default", [None, "4/hour"])
+def test_later_replies_are_those_that_a_function_would_give(order, default):
+    def replies(form):
+        decorators = [limit(form("15/hour"), cost=3), limit(form("6/day"))][::order]
+        app = site(*decorators, default=default)
+        return [(it.status, it.headers) for it in (get(app, "/") for _ in range(7))]
+
+    fixed = replies(str)
+    assert fixed == replies(lambda text: lambda request: text)
+    assert len({headers["ratelimit"] for _, headers in fixed}) >= 4
+
+
+def test_a_client_keeps_its_budget_among_thousands():
+    app = site(limit("2/hour"))
+
+    async def status(number):
+        async def from_that_peer(scope, receive, send):
+            await app(
+                scope | {"client": (f"10.0.{number // 256}.{number % 256}", 1)}, receive, send
+            )
+
+        call = Call(from_that_peer, "/")
+        await call.task
+        return call.sent.get_nowait()["status"]
+
+    async def main():
+        return [await status(number) for number in [0, *range(5000), 0]]
+
+    assert asyncio.run(main()) == [200] * 5001 + [429]
+
+
 def test_a_tighter_default_is_still_shown():
     app = site(limit("9/hour"), default="3/hour", x_ratelimit=True)
     assert [get(app, "/").headers["x-ratelimit-remaining"] for _ in range(3)] == ["2", "1", "0"]

@@ -158,3 +158,46 @@ fn spellings_of_a_limit_share_a_guard_and_guards_are_bounded() {
     assert!(matches!(error, Some(Error::TooLarge(_))));
     assert!(!passes("1 per hour"));
 }
+
+#[test]
+fn a_quick_grant_says_and_spends_what_a_decision_does() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    for limits in [
+        "9/5s",
+        "90/5s",
+        "9/5s burst 12",
+        "9/5s fixed",
+        "9/5s sliding 3",
+        "9/5s unweighted",
+        "2/s paced",
+    ] {
+        let ((quick, clock), (usual, other_clock)) = (guard(limits), guard(limits));
+        let mut passes = 0;
+        for _ in 0..500 {
+            let (key, cost) = ([rng.u8(..2)], rng.u64(..4));
+            let expected = usual.check("/", key, cost);
+            if let Some((room, item)) = quick.pass(b"/", &key, cost) {
+                let item = String::from_utf8(item.bytes().to_vec()).ok();
+                assert!(expected.is_granted(), "{limits}");
+                assert_eq!(item, header(&expected, "ratelimit"), "{limits}");
+                assert_eq!(room, expected.room(), "{limits}");
+                passes += 1;
+            } else {
+                assert_eq!(lines(&quick.check("/", key, cost)), lines(&expected));
+            }
+            let step = Duration::from_millis(rng.u64(..200));
+            clock.advance(step);
+            other_clock.advance(step);
+        }
+        assert!(passes > 100, "{limits}");
+    }
+}
+
+#[test]
+fn a_grant_that_holds_or_has_more_to_say_is_never_quick() {
+    let guards = ["2 concurrent", "9/s from release", "9/s; 99/min"].map(|it| guard(it).0);
+    for guard in guards.into_iter().chain([guard("9/s").0.x_ratelimit(true)]) {
+        assert!(guard.check("/", "a", 1).is_granted());
+        assert!(guard.pass(b"/", b"a", 1).is_none());
+    }
+}
