@@ -79,7 +79,7 @@ def _wrap(function: Any, rule: Rule) -> Any:
                 refusal = exchange.admit(rule, endpoint, args)
             if middleware is not exchange.middleware:
                 known = exchange.middleware, exchange.gate(rule, endpoint)
-        elif type(decision) is tuple:
+        elif isinstance(decision, tuple):
             if exchange.shown is None:
                 exchange.shown = decision
             else:
