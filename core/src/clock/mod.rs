@@ -1,4 +1,5 @@
 //! Where time comes from. Inside the crate a time is nanoseconds since the Unix epoch.
+#![cfg_attr(paceline_loom, allow(dead_code))]
 
 mod manual;
 mod system;

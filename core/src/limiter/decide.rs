@@ -144,8 +144,9 @@ impl<'a> Route<'a> {
     fn check(self, now: &mut Now, cost: u64, first: bool, budgets: &mut Budgets<'a>) -> bool {
         self.levels().all(|(node, hash)| {
             let mut budget = Budget::open(&node.table, hash, now);
-            if node.table.is_keyed() {
+            if node.table.is_keyed() || !budgets.is_empty() {
                 // What the key spent before it got this slot had come back by now, not by then.
+                // And a parent's pause may have ended since its child read the clock.
                 now.expire();
             }
             if first && budget.is_overflow() {

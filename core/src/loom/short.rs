@@ -1,7 +1,7 @@
 //! Calls of cost 1, for which each kind of limit has steps of its own.
 
 use super::{
-    Build, SECOND, cases, count, explore, key, keyed, plain, queued, rival, shared, wait_out,
+    Build, SECOND, cases, child, count, explore, key, keyed, plain, queued, rival, shared, wait_out,
 };
 use crate::KeyedLimiter;
 
@@ -74,12 +74,17 @@ mod an_early_reading {
 }
 
 /// A grant that was charged at a time within the pause would have been refilled already.
-fn a_call_that_outlasts_a_pause_is_charged_after_it(build: Build, is_resumed: bool) {
+fn a_call_that_outlasts_a_pause_is_charged_after_it(
+    build: Build,
+    is_resumed: bool,
+    by_child: bool,
+) {
     explore(3, move |clock| {
         let limiter = build("1/s burst 2", clock);
         assert!(limiter.allow(1));
         limiter.pause(if is_resumed { 100 * SECOND } else { 4 * SECOND });
-        let late = rival(&limiter, |it| it.allow(1));
+        let caller = by_child.then(|| child("100/s burst 100", &limiter));
+        let late = rival(caller.as_ref().unwrap_or(&limiter), |it| it.allow(1));
         clock.advance(5 * SECOND);
         if is_resumed {
             limiter.resume();
@@ -90,10 +95,12 @@ fn a_call_that_outlasts_a_pause_is_charged_after_it(build: Build, is_resumed: bo
 }
 
 cases!(a_call_that_outlasts_a_pause_is_charged_after_it {
-    resumed: plain, true;
-    of_a_key: key, true;
-    shared_and_resumed: shared, true;
-    shared_and_expired: shared, false;
+    resumed: plain, true, false;
+    of_a_key: key, true, false;
+    shared_and_resumed: shared, true, false;
+    shared_and_expired: shared, false, false;
+    of_a_parent_resumed: plain, true, true;
+    of_a_parent_expired: plain, false, true;
 });
 
 fn a_refill_goes_to_the_waiter_and_not_to_a_newcomer(limits: &'static str) {

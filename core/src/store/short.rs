@@ -77,7 +77,7 @@ impl Table {
         }
         lane.take_early(ticks, || {
             let [tag, word] = self.words.first_chunk()?;
-            // A pause changes the tag for good, so the reading is from outside any.
+            // A pause raises the tag's generation, so the reading is from outside any.
             (tag.get() == expected).then_some(word)
         })
     }

@@ -125,15 +125,23 @@ def test_a_grant_that_the_process_then_refuses_is_given_back(server, run):
     assert (server.script_calls(), other.available) == (4, 20)
 
 
-def test_a_late_grant_does_not_end_a_pause_that_followed_it(server, run):
+@pytest.mark.parametrize("is_under_way", [False, True])
+def test_a_late_grant_does_not_end_a_pause_that_followed_it(server, run, is_under_way):
     limiter = paceline.Limiter("9/hour", store=f"{server.url}?timeout=20s", name="api")
     assert limiter.peek()
 
     async def main():
         task = await posted(limiter.try_acquire_async())
         wait_until(lambda: server.script_calls() == 2, "the grant")
-        limiter.pause(600)
+        with server.frozen():
+            pausing = asyncio.get_running_loop().run_in_executor(None, limiter.pause, 600)
+            if is_under_way:
+                time.sleep(0.1)
+                await task
+        wait_until(lambda: server.script_calls() == 3, "the pause")
+        time.sleep(0.05)
         assert await task
+        await pausing
 
     run(main())
     server.kill()

@@ -282,6 +282,10 @@ impl<'a> Route<'a> {
         self.own_level().is_some_and(|level| {
             let is_done = level.control(order);
             self.ask_again(level);
+            if is_done && matches!(order, Order::Pause(_)) {
+                // An earlier grant that came in meanwhile was taken for the pause's end.
+                level.control_alone(order);
+            }
             is_done
         })
     }

@@ -218,13 +218,17 @@ impl<'a> Level<'a> {
 
     /// Pauses, resumes or resets the budget, and says whether the store heard of it.
     pub(super) fn control(self, order: Order) -> bool {
+        self.control_alone(order);
+        self.send(order).is_some()
+    }
+
+    pub(super) fn control_alone(self, order: Order) {
         match order {
             Order::Pause(nanos) => self.alone().pause(Duration::from_nanos(nanos)),
             Order::Resume => self.alone().resume(),
             Order::Reset => self.alone().reset(),
             _ => {}
         }
-        self.send(order).is_some()
     }
 
     /// A full budget has no key to say since when, so this counts from this process's last use.
