@@ -59,7 +59,7 @@ def uvicorn(app: str) -> Iterator[Server]:
 
     def answers() -> bool:
         try:
-            with urllib.request.urlopen(url) as response:
+            with urllib.request.urlopen(url, timeout=10) as response:
                 return ("ratelimit" in response.headers) == (app == "paceline")
         except OSError:
             return False
@@ -79,7 +79,7 @@ def uvicorn(app: str) -> Iterator[Server]:
 def wrk(url: str) -> Iterator[Callable[[], int]]:
     """Loads `url` until the function that it gives is called, which counts the replies."""
     core = str(min(os.sched_getaffinity(0)))
-    command = ["taskset", "-c", core, "wrk", "-t1", "-c16", "-d1h", "--timeout=60s", url]
+    command = ["taskset", "-c", core, "wrk", "-t1", "-c16", "-d60s", "--timeout=60s", url]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
 
         def finish() -> int:
@@ -100,6 +100,8 @@ def load(servers: list[Server], turns: int) -> list[Sample]:
     """One runs at a time. The turns are short, so all meet the same states of the machine."""
     with ExitStack() as stack:
         counts = [stack.enter_context(wrk(server.url)) for server in servers]
+        # Or the first server would spend a turn waiting for wrk to start.
+        time.sleep(0.3)
         before = [server.cpu_seconds() for server in servers]
         spans = [[server.take_a_turn() for server in servers] for _ in range(turns)]
         served = [count() for count in counts]
@@ -113,13 +115,14 @@ def load(servers: list[Server], turns: int) -> list[Sample]:
 def rounds() -> list[dict[str, Sample]]:
     """A process keeps its luck with the layout of memory, so each round starts the servers anew."""
 
-    def one_round() -> dict[str, Sample]:
+    def one_round(first: int) -> dict[str, Sample]:
+        apps = APPS[first:] + APPS[:first]
         with ExitStack() as stack:
-            servers = [stack.enter_context(uvicorn(app)) for app in APPS]
+            servers = [stack.enter_context(uvicorn(app)) for app in apps]
             load(servers, WARM_UP_TURNS)
-            return dict(zip(APPS, load(servers, TURNS), strict=True))
+            return dict(zip(apps, load(servers, TURNS), strict=True))
 
-    return [one_round() for _ in range(STARTS)]
+    return [one_round(number % len(APPS)) for number in range(STARTS)]
 
 
 def server_rows() -> Iterator[Row]:
