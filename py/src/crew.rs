@@ -63,14 +63,6 @@ pub fn submit(py: Python<'_>, job: impl FnOnce() + Send + 'static) -> PyResult<(
     started.map(drop)
 }
 
-/// Has `function` called on a thread where it may block.
-#[pyfunction]
-pub fn call_aside(py: Python<'_>, function: Py<PyAny>) -> PyResult<()> {
-    submit(py, move || {
-        remote::attached(|py| function.into_bound(py).invoke(()).map(drop));
-    })
-}
-
 /// False while the interpreter exits, when before Python 3.12 a start would wait for ever.
 fn start_thread(worker: &Bound<'_, Worker>) -> PyResult<bool> {
     let sys = worker.py().import("sys")?;

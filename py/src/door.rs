@@ -4,7 +4,7 @@ use paceline::binding::{self, Start};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::aio::Wait;
+use crate::aio::{Purpose, Wait};
 use crate::args::Timeout;
 use crate::blocking;
 use crate::blocks::{Blocks, Form};
@@ -68,7 +68,7 @@ impl Door {
                     door: slf.clone().unbind(),
                     frame: FrameId::current(py),
                 };
-                let wait = Wait::new(py, ticket, &door.limiter, door.cost, Some(block))?;
+                let wait = Wait::new(py, ticket, &door.limiter, door.cost, Purpose::Enter(block))?;
                 ENTER
                     .import(py, "paceline._coroutines", "enter")?
                     .invoke((wait,))

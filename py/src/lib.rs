@@ -54,8 +54,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        blocking::acquire_telling, config::ConfigFile, crew::call_aside, limit::with_pacing,
-        observe::Observed, retry::Schedule,
+        blocking::acquire_telling, config::ConfigFile, limit::with_pacing, observe::Observed,
+        retry::Schedule,
     };
 
     #[pymodule_export]

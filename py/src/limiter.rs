@@ -6,7 +6,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::aio::Wait;
+use crate::aio::{Purpose, Wait};
 use crate::args::{Count, Seconds, Timeout, seconds};
 use crate::clock::ManualClock;
 use crate::door::Door;
@@ -163,14 +163,18 @@ impl Limiter {
         match binding::start(&self.core, cost.0, timeout.0) {
             Start::Done(Ok(lease)) => Lease::granted(lease).into_py_any(py),
             Start::Done(Err(refusal)) => Err(refused(py, &self.core, cost.0, refusal)),
-            Start::Wait(ticket) => Wait::new(py, ticket, &self.core, cost.0, None)?.into_py_any(py),
+            Start::Wait(ticket) => {
+                Wait::new(py, ticket, &self.core, cost.0, Purpose::Acquire)?.into_py_any(py)
+            }
         }
     }
 
     /// The first step of `try_acquire_async`: a `Lease`, or a `Wait` for Redis's answer.
     fn _attempt(&self, py: Python<'_>, cost: Count) -> PyResult<Py<PyAny>> {
         match binding::attempt(&self.core, cost.0) {
-            Some(ticket) => Wait::attempt(py, ticket, &self.core, cost.0)?.into_py_any(py),
+            Some(ticket) => {
+                Wait::new(py, ticket, &self.core, cost.0, Purpose::Attempt)?.into_py_any(py)
+            }
             None => self.try_acquire(py, cost)?.into_py_any(py),
         }
     }

@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use paceline::binding;
 use paceline::server;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyBytes, PyList, PyTuple};
 
+use crate::aio::{Purpose, Wait};
 use crate::args::{Count, seconds};
 use crate::clock::ManualClock;
 use crate::errors::from_core;
@@ -91,6 +93,32 @@ pub struct Guard {
     name: Py<PyBytes>,
 }
 
+#[pymethods]
+impl Guard {
+    #[inline(never)]
+    #[pyo3(signature = (route, key, cost, /))]
+    pub fn check(&self, py: Python<'_>, route: &str, key: &[u8], cost: u64) -> PyResult<Decision> {
+        self.wrap(py, self.guard.check(route, key, cost))
+    }
+
+    /// The first step of a task's `check`: a `Decision`, or a `Wait` for Redis's answer.
+    #[pyo3(signature = (route, key, cost, /))]
+    fn attempt(slf: Bound<'_, Self>, route: &str, key: &[u8], cost: u64) -> PyResult<Py<PyAny>> {
+        let (py, this) = (slf.py(), slf.get());
+        let budget = this
+            .guard
+            .budget(route.as_bytes(), key)
+            .map_err(from_core)?;
+        match binding::attempt(&budget, cost) {
+            Some(ticket) => {
+                let purpose = Purpose::Check(slf.unbind());
+                Wait::new(py, ticket, &budget, cost, purpose)?.into_py_any(py)
+            }
+            None => this.check(py, route, key, cost)?.into_py_any(py),
+        }
+    }
+}
+
 impl Guard {
     /// The `room` and `headers` of the commonest grant. `None` leaves it to `check`.
     #[inline(always)]
@@ -107,14 +135,18 @@ impl Guard {
         let headers = (&self.policy, (&self.name, PyBytes::new(py, &item.bytes())));
         (room, headers).into_pyobject(py).map(Some)
     }
-}
 
-#[pymethods]
-impl Guard {
-    #[inline(never)]
-    #[pyo3(signature = (route, key, cost, /))]
-    pub fn check(&self, py: Python<'_>, route: &str, key: &[u8], cost: u64) -> PyResult<Decision> {
-        let decision = self.guard.check(route, key, cost);
+    /// What the `Wait` of an `attempt` ends in.
+    pub fn conclude(
+        &self,
+        py: Python<'_>,
+        outcome: Result<paceline::Lease, paceline::Refusal>,
+        cost: u64,
+    ) -> PyResult<Decision> {
+        self.wrap(py, self.guard.decision(outcome, cost))
+    }
+
+    fn wrap(&self, py: Python<'_>, decision: server::Decision) -> PyResult<Decision> {
         let headers = PyList::new(py, [&self.policy])?;
         let mut written = Ok(());
         decision.own_headers(|name, value| {

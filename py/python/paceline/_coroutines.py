@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from paceline._native import Wait
 
 
-async def finish(wait: Wait, on_wait: Callable[[str, float | None], None] | None = None) -> Lease:
+async def finish(
+    wait: Wait[Lease], on_wait: Callable[[str, float | None], None] | None = None
+) -> Lease:
     try:
         while not isinstance(step := wait.poll(), Lease):
             if on_wait and (why := wait.obstacle()):
@@ -24,7 +26,7 @@ async def finish(wait: Wait, on_wait: Callable[[str, float | None], None] | None
         wait.close()
 
 
-def enter(wait: Wait) -> Generator[object, None, Lease]:
+def enter(wait: Wait[Lease]) -> Generator[object, None, Lease]:
     """The rest of an `async with` that has to wait."""
     return finish(wait).__await__()
 

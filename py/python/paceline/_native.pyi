@@ -2,7 +2,18 @@ from asyncio import Future
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, ClassVar, Literal, NoReturn, Protocol, TypeAlias, TypeVar, final, overload
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    final,
+    overload,
+)
 
 from typing_extensions import Never, Self
 
@@ -24,7 +35,6 @@ __all__ = [
     "Wait",
     "__version__",
     "acquire_telling",
-    "call_aside",
     "cap_like",
     "default_concurrency",
     "in_shared_line",
@@ -35,6 +45,7 @@ __all__ = [
 __version__: str
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Outcome = TypeVar("_Outcome")
 _Key: TypeAlias = str | bytes | int
 _Time: TypeAlias = float | timedelta
 
@@ -126,8 +137,8 @@ class Limiter:
     async def __aenter__(self) -> Lease: ...
     async def __aexit__(self, kind: object, error: object, traceback: object, /) -> None: ...
     def __call__(self, function: _Function, /) -> _Function: ...
-    def _start(self, cost: int, timeout: _Time | None) -> Lease | Wait: ...
-    def _attempt(self, cost: int) -> Lease | Wait: ...
+    def _start(self, cost: int, timeout: _Time | None) -> Lease | Wait[Lease]: ...
+    def _attempt(self, cost: int) -> Lease | Wait[Lease]: ...
     @property
     def _remote(self) -> bool: ...
 
@@ -241,6 +252,7 @@ class Guards:
 @final
 class Guard:
     def check(self, route: str, key: bytes, cost: int, /) -> Decision: ...
+    def attempt(self, route: str, key: bytes, cost: int, /) -> Decision | Wait[Decision]: ...
 
 @final
 class Gate:
@@ -318,7 +330,6 @@ class ConfigFile:
     def schedule(self, name: str) -> Schedule | None: ...
     def timeout(self, name: str) -> float | None: ...
 
-def call_aside(function: Callable[[], None]) -> None: ...
 def with_pacing(*limits: str | Limit) -> list[Limit]: ...
 def acquire_telling(
     limiter: Limiter,
@@ -329,9 +340,9 @@ def acquire_telling(
 ) -> Lease: ...
 
 @final
-class Wait:
+class Wait(Generic[_Outcome]):
     def obstacle(self) -> tuple[str, float | None] | None: ...
-    def poll(self) -> Lease | Future[None]: ...
+    def poll(self) -> _Outcome | Future[None]: ...
     def close(self) -> None: ...
 
 def cap_like(limiter: Limiter, count: int, keyed: bool) -> Limiter | KeyedLimiter: ...

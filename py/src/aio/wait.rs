@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Wake, Waker};
 
 use paceline::binding::{Errand, Step, Ticket};
-use paceline::{Limiter, Reason};
+use paceline::{Limiter, Reason, Refusal};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -16,6 +17,7 @@ use crate::crew;
 use crate::door::PendingBlock;
 use crate::errors::refused;
 use crate::lease::Lease;
+use crate::server::Guard;
 
 /// A wait for a lease, driven by a coroutine in `paceline/_coroutines.py`.
 ///
@@ -30,9 +32,19 @@ pub struct Wait {
     sleeper: Arc<Sleeper>,
     limiter: Limiter,
     cost: u64,
-    block: Option<PendingBlock>,
-    /// Whether a refusal is an answer, and not an error.
-    is_attempt: bool,
+    purpose: Purpose,
+}
+
+/// What a wait ends in.
+pub enum Purpose {
+    /// A lease, or else an error.
+    Acquire,
+    /// The same, for an `async with`.
+    Enter(PendingBlock),
+    /// A lease, which may be a refusal.
+    Attempt,
+    /// A server's `Decision`.
+    Check(Py<Guard>),
 }
 
 impl Wait {
@@ -41,7 +53,7 @@ impl Wait {
         ticket: Ticket,
         limiter: &Limiter,
         cost: u64,
-        block: Option<PendingBlock>,
+        purpose: Purpose,
     ) -> PyResult<Self> {
         let running = running_loop(py)?.ok_or_else(|| {
             PyRuntimeError::new_err("an async wait needs a running asyncio event loop")
@@ -55,18 +67,26 @@ impl Wait {
             }),
             limiter: limiter.clone(),
             cost,
-            block,
-            is_attempt: false,
+            purpose,
         })
     }
 
-    /// The round trips of a `try_acquire_async`.
-    pub fn attempt(py: Python<'_>, ticket: Ticket, limiter: &Limiter, cost: u64) -> PyResult<Self> {
-        let wait = Self::new(py, ticket, limiter, cost, None)?;
-        Ok(Self {
-            is_attempt: true,
-            ..wait
-        })
+    fn conclude<'py>(
+        &self,
+        py: Python<'py>,
+        outcome: Result<paceline::Lease, Refusal>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match (&self.purpose, outcome) {
+            (Purpose::Check(guard), outcome) => {
+                (guard.get().conclude(py, outcome, self.cost)?).into_bound_py_any(py)
+            }
+            (Purpose::Enter(block), Ok(lease)) => block.enter(py, lease).map(Bound::into_any),
+            (_, Ok(lease)) => Lease::granted(lease).into_bound_py_any(py),
+            (Purpose::Attempt, Err(refusal)) if refusal.reason() != Reason::TooLarge => {
+                Lease::refused(refusal).into_bound_py_any(py)
+            }
+            (_, Err(refusal)) => Err(refused(py, &self.limiter, self.cost, refusal)),
+        }
     }
 
     /// Starts `errand`, on the loop if it can be, and gives the future to await.
@@ -112,7 +132,7 @@ impl Wait {
         }
     }
 
-    /// The `Lease`, or a future to await before polling again.
+    /// The outcome, or a future to await before polling again.
     fn poll<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let unfinished = self.take_posted().and_then(Errand::collect);
         drop(self.sleeper.replace(State::Polling));
@@ -125,16 +145,8 @@ impl Wait {
         let event_loop = &self.sleeper.event_loop;
         let waker = Waker::from(self.sleeper.clone());
         match event_loop.polling(|| ticket.poll(event_loop.id(), &waker)) {
-            Step::Done(Ok(lease)) => match &self.block {
-                Some(block) => block.enter(py, lease),
-                None => Bound::new(py, Lease::granted(lease)),
-            }
-            .map(Bound::into_any),
-            Step::Done(Err(refusal)) if self.is_attempt && refusal.reason() != Reason::TooLarge => {
-                Bound::new(py, Lease::refused(refusal)).map(Bound::into_any)
-            }
+            Step::Done(outcome) => self.conclude(py, outcome),
             Step::Run(errand) => self.dispatch(py, errand),
-            Step::Done(Err(refusal)) => Err(refused(py, &self.limiter, self.cost, refusal)),
             Step::Pending(alarm) => {
                 if let Some(alarm) = alarm {
                     Timer::start(py, EventLoop(event_loop.0.clone_ref(py)), alarm)?;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Decision;
 use super::policy::{POLICY_HEADER, Policies};
 use super::service_limit::{ServiceLimit, room, seconds};
-use crate::{KeyedLimiter, Lease, Refusal};
+use crate::{Error, KeyedLimiter, Lease, Limiter, Refusal};
 
 /// A route or key that is longer than this is replaced by its hash.
 const LONGEST_PART: usize = 128;
@@ -84,6 +84,12 @@ impl Guard {
         Some((room(policy, standing.remaining, cost), item))
     }
 
+    /// The budget that `check` would ask, for a binding that waits for it in its own way.
+    #[doc(hidden)]
+    pub fn budget(&self, route: &[u8], key: &[u8]) -> Result<Limiter, Error> {
+        self.limiter.key(&budget_key(route, key)[..])
+    }
+
     /// The first header of each of its decisions.
     #[doc(hidden)]
     #[must_use]
@@ -91,8 +97,10 @@ impl Guard {
         (POLICY_HEADER, &self.policies.field)
     }
 
+    /// What to answer, given the outcome of asking that budget.
+    #[doc(hidden)]
     #[inline(always)]
-    fn decision(&self, outcome: Result<Lease, Refusal>, cost: u64) -> Decision {
+    pub fn decision(&self, outcome: Result<Lease, Refusal>, cost: u64) -> Decision {
         Decision {
             outcome,
             cost,

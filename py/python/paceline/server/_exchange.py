@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from paceline import _errands
-from paceline._native import Decision, Gate, Guard
+from paceline._native import Decision, Gate, Guard, Wait
 from paceline.server import _workers
 from paceline.server._frameworks import marks, pattern
 from paceline.server._options import Configured
@@ -99,7 +98,8 @@ class Exchange:
             return self.admit(rule, endpoint, arguments)
         if (question := self.question(rule, endpoint, arguments)) is None:
             return None
-        return self.record(await _errands.run(Guard.check, *question), arguments)
+        step = Guard.attempt(*question)
+        return self.record(step if isinstance(step, Decision) else await _finish(step), arguments)
 
     def gate(self, rule: Rule, endpoint: str) -> Gate | None:
         """What asks the same question for later requests on this route, if only the peer varies."""
@@ -150,6 +150,15 @@ class Exchange:
     def release(self) -> None:
         for decision in self.held:
             decision.release()
+
+
+async def _finish(wait: Wait[Decision]) -> Decision:
+    try:
+        while not isinstance(step := wait.poll(), Decision):
+            await step
+        return step
+    finally:
+        wait.close()
 
 
 current: ContextVar[Exchange] = ContextVar("paceline.server.exchange")
