@@ -53,6 +53,7 @@ fn compare(server: &mut Server, limits: &str, grain: u64, seed: u64) -> (u32, u3
     let first = limits.parse::<Limits>().unwrap()[0];
     let (period, size) = (first.period / 1000, first.capacity());
     let (mut leases, mut wait, mut outcomes) = (Vec::new(), 0, (0, 0));
+    let mut paused_until = 0;
     for step in 0..400 {
         let place = format!("`{limits}`, seed {seed}, step {step}");
         let cost = match rng.u8(..10) {
@@ -91,6 +92,7 @@ fn compare(server: &mut Server, limits: &str, grain: u64, seed: u64) -> (u32, u3
             }
             68 => {
                 let length = Duration::from_micros(rng.u64(..=period));
+                paused_until = paused_until.max(now + length.as_micros() as u64);
                 [&core, &shared]
                     .iter()
                     .for_each(|limiter| limiter.pause(length));
@@ -109,8 +111,9 @@ fn compare(server: &mut Server, limits: &str, grain: u64, seed: u64) -> (u32, u3
                 now += lapse;
                 clock.advance(Duration::from_micros(lapse));
                 let keys = server.set_time(now);
-                let idle =
-                    core.peek(0) && core.idle_for() > Some(Duration::from_micros(period + 2000));
+                // A key expires at a whole millisecond.
+                let idle = now > paused_until + 2000
+                    && core.idle_for() > Some(Duration::from_micros(period + 2000));
                 assert!(!idle || keys == 0, "{place}: the key outlives its use");
             }
         }
