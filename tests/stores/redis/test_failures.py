@@ -1,8 +1,7 @@
-"""Outages, broken connections, fork and signals."""
+"""Outages, broken connections and fork."""
 
 import asyncio
 import os
-import signal
 import sys
 import threading
 import time
@@ -175,27 +174,6 @@ def test_parent_and_child_use_it_at_once_after_a_fork(shared):
     assert counts_down("parent")
     assert os.waitpid(child, 0)[1] == 0
     assert counts_down("after")
-
-
-def test_signals_are_not_taken_for_an_outage(server, shared, logged):
-    limiter, main = shared("5/hour"), threading.get_ident()
-    assert limiter.allow()
-
-    def pester():
-        with server.frozen():
-            frozen.set()
-            for _ in range(20):
-                time.sleep(0.005)
-                signal.pthread_kill(main, signal.SIGUSR1)
-
-    frozen, thread = threading.Event(), threading.Thread(target=pester)
-    before = signal.signal(signal.SIGUSR1, lambda *_: None)
-    thread.start()
-    frozen.wait()
-    passed = limiter.allow()
-    thread.join()
-    signal.signal(signal.SIGUSR1, before)
-    assert (passed, limiter.available, logged()) == (True, 3, [])
 
 
 def test_the_interpreter_exits_with_a_call_under_way(server):

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use redis::{RedisError, RedisResult, Value};
 
-use super::link::{Link, time_left};
+use super::deadline::time_left;
+use super::link::Link;
 use super::lock;
 use super::news::News;
 use super::node::Node;
@@ -70,7 +71,7 @@ impl Client {
     }
 
     /// The script's reply to a posted request, if it has come.
-    pub(super) fn collect(&self, mut posted: Box<Posted>) -> Result<Vec<i64>, Box<Posted>> {
+    pub(super) fn collect(&self, mut posted: Box<Posted>) -> Result<Vec<u8>, Box<Posted>> {
         let Some(reply) = posted.link.plain().and_then(|plain| plain.collect()) else {
             return Err(posted);
         };
@@ -86,7 +87,7 @@ impl Client {
 
     /// The script's reply to `request`, which may have been `posted` already. `None` means that the
     /// store failed, which has been logged if it is news.
-    pub(super) fn run(&self, request: &Request, posted: Option<Posted>) -> Option<Vec<i64>> {
+    pub(super) fn run(&self, request: &Request, posted: Option<Posted>) -> Option<Vec<u8>> {
         let here = self.here();
         let (routes, news) = (*here).as_ref()?;
         let start = posted.as_ref().map_or_else(Instant::now, Posted::start);
@@ -130,7 +131,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    fn run(&mut self, posted: Option<Posted>) -> Option<Vec<i64>> {
+    fn run(&mut self, posted: Option<Posted>) -> Option<Vec<u8>> {
         let mut next = match posted {
             None => Next::Again,
             Some(posted) if posted.node.is_well() => {
@@ -205,8 +206,11 @@ impl Call<'_> {
 
     fn send(&self, link: &mut Link, asking: bool, is_posted: bool) -> RedisResult<Value> {
         let mut send = |in_full: bool| {
-            if is_posted && !in_full {
-                return link.receive(self.deadline);
+            if is_posted
+                && !in_full
+                && let Some(plain) = link.plain()
+            {
+                return plain.receive(self.deadline)?.extract_error();
             }
             if asking {
                 link.call(&redis::cmd("ASKING"), self.deadline)?;

@@ -5,6 +5,7 @@
 //! blocking where its order can be `posted`.
 
 mod client;
+mod deadline;
 mod link;
 mod news;
 mod node;
@@ -25,7 +26,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use client::Client;
 pub(crate) use posted::Posted;
-use script::Request;
+use script::{Request, Rules};
 
 use super::order::fresh_id;
 use super::{Answer, Identity, Order};
@@ -47,7 +48,7 @@ pub(crate) struct Redis {
     client: Arc<Client>,
     /// In the order of the stored states.
     limits: Limits,
-    rules: Vec<u8>,
+    rules: Rules,
     stem: String,
 }
 
@@ -56,7 +57,7 @@ impl Redis {
         Ok(Self {
             client: Client::of(url)?,
             limits: identity.limits.clone(),
-            rules: script::rules(&identity.limits)?,
+            rules: Rules::new(&identity.limits)?,
             stem: format!("{PREFIX}{}", identity.label()),
         })
     }
@@ -104,7 +105,9 @@ impl Redis {
     /// How a user's key ends the Redis key.
     pub(crate) fn suffix(key: &(impl Key + ?Sized)) -> String {
         if let Some(bytes) = key.as_plain() {
-            return format!(":s:{}", percent_encode(bytes, ESCAPED));
+            let mut suffix = String::with_capacity(3 + bytes.len());
+            suffix.extend([":s:"].into_iter().chain(percent_encode(bytes, ESCAPED)));
+            return suffix;
         }
         let mut suffix = String::from(":x:");
         key.encode(&mut |bytes| {

@@ -1,5 +1,6 @@
 //! One server: its idle connections, and whether it is worth calling.
 
+use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,8 @@ use redis::{
     TlsCertificates,
 };
 
-use super::link::{Link, Wire, time_left, timed_out};
+use super::deadline::{Timeout, time_left};
+use super::link::Link;
 use super::lock;
 use super::plain::Plain;
 use super::url::Address;
@@ -130,23 +132,27 @@ impl Node {
         let (entry, address) = (self.entry.clone(), self.address.clone());
         let left = time_left(deadline)?;
         let open = move || match entry {
-            Entry::Plain(login) => Plain::open(&address, &login, left).map(Wire::Plain),
-            Entry::Tls(client) => Ok(Wire::Tls(client.get_connection_with_timeout(left)?.into())),
+            Entry::Plain(login) => Plain::open(&address, &login, deadline).map(Link::Plain),
+            Entry::Tls(client) => {
+                let connection = client.get_connection_with_timeout(left)?;
+                Ok(Link::Tls(connection.into(), Timeout::default()))
+            }
         };
         let (sender, receiver) = mpsc::channel();
         let thread = std::thread::Builder::new()
             .name("paceline-connect".into())
             .spawn(move || _ = sender.send(open()))?;
-        let wire = receiver.recv_timeout(left).map_err(|_| timed_out())?;
+        let link = receiver
+            .recv_timeout(left)
+            .map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?;
         let _ = thread.join();
-        let wire = wire.map_err(|error| match error.kind() {
+        link.map_err(|error| match error.kind() {
             // A server that does not know AUTH repeats the password in its error.
             ErrorKind::AuthenticationFailed => {
                 (error.kind(), "the user name or password was refused").into()
             }
             _ => error,
-        })?;
-        Ok(Link::new(wire))
+        })
     }
 }
 

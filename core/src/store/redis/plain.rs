@@ -1,74 +1,77 @@
-//! A connection without TLS. The `redis` crate packs its commands and parses its replies, but the
+//! A connection without TLS. The `redis` crate packs its commands and parses most replies, but the
 //! socket is ours: the crate's own connections hide theirs, so no event loop could watch them.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::time::Instant;
 
 use redis::{Cmd, ErrorKind, Parser, RedisConnectionInfo, RedisResult, Value};
 
+use super::deadline::{Timeout, Until, time_left};
 use super::url::Address;
 
 /// Holds the reply about the most limits that a budget can have.
-const REPLY_BYTES: usize = 2048;
+const REPLY_BYTES: usize = 1024;
 
 pub(super) struct Plain {
     pub(super) socket: TcpStream,
     is_blocking: bool,
+    timeout: Timeout,
     parser: Parser,
-    /// What `collect` has read and not understood.
+    /// The start of a reply, which has been read and is for `parser`.
     unparsed: Vec<u8>,
 }
 
 impl Plain {
-    /// Connects and logs in. `timeout` bounds each step but the look-up of the name.
+    /// Connects and logs in. `deadline` bounds each step but the look-up of the name.
     pub(super) fn open(
         address: &Address,
         login: &RedisConnectionInfo,
-        timeout: Duration,
+        deadline: Instant,
     ) -> RedisResult<Self> {
         let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
         for place in (&*address.host, address.port).to_socket_addrs()? {
-            socket = socket.or_else(|_| TcpStream::connect_timeout(&place, timeout));
+            socket = socket.or_else(|_| TcpStream::connect_timeout(&place, time_left(deadline)?));
         }
         let mut plain = Self {
             socket: socket?,
             is_blocking: true,
+            timeout: Timeout::default(),
             parser: Parser::new(),
             unparsed: Vec::new(),
         };
         plain.socket.set_nodelay(true)?;
-        plain.set_timeout(timeout)?;
+        let mut call = |command: &Cmd| plain.call(command, deadline);
         if let Some(password) = login.password() {
-            let reply = plain.call(redis::cmd("AUTH").arg(login.username()).arg(password))?;
+            let reply = call(redis::cmd("AUTH").arg(login.username()).arg(password))?;
             if reply != Value::Okay {
                 return Err((ErrorKind::AuthenticationFailed, "refused").into());
             }
         }
         match login.db() {
             // Any answer shows that the server is not frozen.
-            0 => plain.call(&redis::cmd("TIME"))?,
-            db => plain.call(redis::cmd("SELECT").arg(db))?.extract_error()?,
+            0 => call(&redis::cmd("TIME"))?,
+            db => call(redis::cmd("SELECT").arg(db))?.extract_error()?,
         };
         Ok(plain)
     }
 
-    pub(super) fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
-        self.socket.set_read_timeout(Some(timeout))?;
-        self.socket.set_write_timeout(Some(timeout))
-    }
-
-    pub(super) fn call(&mut self, command: &Cmd) -> RedisResult<Value> {
+    pub(super) fn call(&mut self, command: &Cmd, deadline: Instant) -> RedisResult<Value> {
         self.set_blocking(true)?;
-        self.socket.write_all(&command.get_packed_command())?;
-        self.receive()
+        let mut socket = Until::new(&self.socket, &mut self.timeout, deadline);
+        socket.write_all(&command.get_packed_command())?;
+        self.receive(deadline)
     }
 
     /// Waits for the reply to the last command.
-    pub(super) fn receive(&mut self) -> RedisResult<Value> {
+    pub(super) fn receive(&mut self, deadline: Instant) -> RedisResult<Value> {
         self.set_blocking(true)?;
+        let mut socket = Until::new(&self.socket, &mut self.timeout, deadline);
+        if let Some(string) = read_string(&mut socket, &mut self.unparsed)? {
+            return Ok(Value::BulkString(string));
+        }
         let unparsed = std::mem::take(&mut self.unparsed);
-        self.parser.parse_value(unparsed.chain(&self.socket))
+        self.parser.parse_value(unparsed.chain(socket))
     }
 
     /// Sends `command` without blocking. After an error the server has less than all of it.
@@ -83,19 +86,10 @@ impl Plain {
         self.socket.write_all(&command.get_packed_command())
     }
 
-    /// The reply to a posted command, if it is all there and is a list of numbers. Anything else
-    /// is left for [`receive`](Self::receive).
-    pub(super) fn collect(&mut self) -> Option<Vec<i64>> {
-        let mut buffer = [0; REPLY_BYTES];
-        let length = self.socket.read(&mut buffer).ok()?;
-        let numbers = match self.unparsed.is_empty() {
-            true => numbers_in(&buffer[..length]),
-            false => None,
-        };
-        if numbers.is_none() {
-            self.unparsed.extend(&buffer[..length]);
-        }
-        numbers
+    /// The reply to a posted command, if it is all there and is a string. Anything else is left for
+    /// [`receive`](Self::receive).
+    pub(super) fn collect(&mut self) -> Option<Vec<u8>> {
+        read_string(&self.socket, &mut self.unparsed).ok()?
     }
 
     fn set_blocking(&mut self, blocking: bool) -> io::Result<()> {
@@ -107,7 +101,46 @@ impl Plain {
     }
 }
 
-fn numbers_in(reply: &[u8]) -> Option<Vec<i64>> {
-    let value = redis::parse_redis_value(reply).ok()?;
-    redis::from_redis_value(value.extract_error().ok()?).ok()
+/// Reads once, unless a reply has begun, and leaves in `unparsed` what is not a whole string.
+fn read_string(mut socket: impl Read, unparsed: &mut Vec<u8>) -> io::Result<Option<Vec<u8>>> {
+    if !unparsed.is_empty() {
+        return Ok(None);
+    }
+    let mut buffer = [0; REPLY_BYTES];
+    let length = socket.read(&mut buffer)?;
+    let string = string_in(&buffer[..length]);
+    if string.is_none() {
+        unparsed.extend(&buffer[..length]);
+    }
+    Ok(string)
+}
+
+/// Spares the script's reply the crate's parser, which takes microseconds.
+fn string_in(reply: &[u8]) -> Option<Vec<u8>> {
+    let (head, rest) = reply.split_at(reply.iter().position(|&byte| byte == b'\r')?);
+    let string = rest.strip_prefix(b"\r\n")?.strip_suffix(b"\r\n")?;
+    let length = head.strip_prefix(b"$")?;
+    (length == itoa::Buffer::new().format(string.len()).as_bytes()).then(|| string.to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::string_in;
+
+    #[test]
+    fn only_one_whole_string_is_taken_for_the_reply() {
+        let reply = b"$12\r\n\r\n$1\r\na\r\n\0\r\n\r\n";
+        assert_eq!(string_in(reply).unwrap(), b"\r\n$1\r\na\r\n\0\r\n");
+        for cut in 0..reply.len() {
+            assert_eq!(string_in(&reply[..cut]), None, "cut at {cut}");
+        }
+        for other in [
+            "-1\r\na\r\n",
+            "$-1\r\n",
+            "$1\r\na\r\n+OK\r\n",
+            "*1\r\n$1\r\na\r\n",
+        ] {
+            assert_eq!(string_in(other.as_bytes()), None, "{other:?}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use redis::{RedisResult, Value};
 
-use super::link::time_left;
+use super::deadline::time_left;
 use super::lock;
 use super::node::Node;
 use super::url::{Address, Topology, Url};

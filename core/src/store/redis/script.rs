@@ -1,8 +1,7 @@
 //! The script's arguments and its reply.
 
-use std::sync::LazyLock;
-
 use redis::{Cmd, Script};
+use smallvec::SmallVec;
 
 use crate::limit::{Kind, Limit};
 use crate::meter::{self, gcd};
@@ -10,37 +9,52 @@ use crate::refusal::{Reason, Refusal, Standing};
 use crate::store::{Answer, Order};
 use crate::{Error, Limits};
 
-const SOURCE: &str = concat!(
-    include_str!("lua/buckets.lua"),
+/// The meters, which the script numbers from 1.
+const METERS: [&str; 3] = [
+    include_str!("lua/smooth.lua"),
+    include_str!("lua/steps.lua"),
     include_str!("lua/window.lua"),
-    include_str!("lua/decide.lua"),
-);
-
-/// The script's text and digest. The crate's own tests set the server's time through a key.
-static SCRIPT: LazyLock<(String, Script)> = LazyLock::new(|| {
-    let text = match cfg!(test) {
-        true => SOURCE.replace("'TIME'", "'LRANGE', 'test-time', 0, 1"),
-        false => SOURCE.into(),
-    };
-    let script = Script::new(&text);
-    (text, script)
-});
+];
 
 /// The script's time that never comes, and the bound of the numbers that it keeps.
 const NEVER: u64 = 1 << 52;
 const MAX_COUNT: u64 = 10u64.pow(15);
 const MICROSECOND: u64 = 1000;
 
-/// The limits as the script reads them: for each its meter, its weighting and its parameters.
-pub(super) fn rules(limits: &Limits) -> Result<Vec<u8>, Error> {
-    let mut packed = vec![ARRAY, 0, limits.len() as u8];
-    for limit in limits.iter() {
-        let (meter, parameters) = parameters(limit).map_err(|rule| {
-            Error::InvalidLimit(format!("Redis cannot keep `{limit}` exactly: {rule}"))
-        })?;
-        pack(&mut packed, &[meter, limit.weighted.into()], &parameters);
+/// What the server is told of a limiter's limits.
+pub(super) struct Rules {
+    script: String,
+    digest: String,
+    /// For each limit its meter, its weighting and six parameters.
+    packed: Vec<Vec<u8>>,
+}
+
+impl Rules {
+    pub(super) fn new(limits: &Limits) -> Result<Self, Error> {
+        let (mut packed, mut used) = (Vec::new(), [""; METERS.len()]);
+        for limit in limits.iter() {
+            let (meter, mut parameters) = parameters(limit).map_err(|rule| {
+                Error::InvalidLimit(format!("Redis cannot keep `{limit}` exactly: {rule}"))
+            })?;
+            used[meter as usize - 1] = METERS[meter as usize - 1];
+            parameters.resize(6, 0);
+            packed.push(pack(&[meter, limit.weighted.into()], &parameters));
+        }
+        let (first, last) = (
+            include_str!("lua/meters.lua"),
+            include_str!("lua/decide.lua"),
+        );
+        let mut script = [first, &used.concat(), last].concat();
+        if cfg!(test) {
+            // The crate's own tests set the server's time through a key.
+            script = script.replace("'TIME'", "'LRANGE', 'test-time', 0, 1");
+        }
+        Ok(Self {
+            digest: Script::new(&script).get_hash().into(),
+            script,
+            packed,
+        })
     }
-    Ok(packed)
 }
 
 fn parameters(limit: &Limit) -> Result<(u64, Vec<u64>), &'static str> {
@@ -102,23 +116,16 @@ fn smooth(paced: bool, parts: u128, unit: u128, depth: u128) -> (u64, Vec<u64>) 
     (1, numbers.map(|number| number as u64).into())
 }
 
-/// MessagePack's markers for an array with a 16-bit length, and for a double.
-const ARRAY: u8 = 0xdc;
-const DOUBLE: u8 = 0xcb;
-
-/// Appends one MessagePack array, which Lua reads much faster than as many arguments.
-fn pack(out: &mut Vec<u8>, head: &[u64], tail: &[u64]) {
-    out.extend([ARRAY, 0, (head.len() + tail.len()) as u8]);
-    for &number in head.iter().chain(tail) {
-        out.push(DOUBLE);
-        out.extend((number as f64).to_be_bytes());
-    }
+/// Numbers as a string of doubles.
+fn pack(head: &[u64], tail: &[u64]) -> Vec<u8> {
+    let numbers = head.iter().chain(tail);
+    numbers.flat_map(|&it| (it as f64).to_le_bytes()).collect()
 }
 
 /// One order for one key.
 pub(super) struct Request<'a> {
     pub(super) key: &'a [u8],
-    pub(super) rules: &'a [u8],
+    pub(super) rules: &'a Rules,
     pub(super) order: Order<'a>,
     /// Tells this order from all others, so that the script carries it out once.
     pub(super) id: u64,
@@ -144,30 +151,25 @@ impl Request<'_> {
             Order::Take(_, Some(asker)) => (asker.id, asker.since.elapsed().as_micros() as u64),
             _ => (0, 0),
         };
-        let mut call = Vec::with_capacity(64);
-        pack(
-            &mut call,
-            &[amount, self.id, resent_after, waiter, waited],
-            receipt,
-        );
-        let (text, script) = &*SCRIPT;
+        let call = pack(&[amount, self.id, resent_after, waiter, waited], receipt);
         let mut command = Cmd::with_capacity(7, 256);
         match in_full {
-            true => command.arg("EVAL").arg(text),
-            false => command.arg("EVALSHA").arg(script.get_hash()),
+            true => command.arg("EVAL").arg(&self.rules.script),
+            false => command.arg("EVALSHA").arg(&self.rules.digest),
         };
-        command
-            .arg(1)
-            .arg(self.key)
-            .arg(order)
-            .arg(self.rules)
-            .arg(call);
+        command.arg(1).arg(self.key).arg(order).arg(call);
+        command.arg(&self.rules.packed);
         command
     }
 }
 
 /// Reads the script's reply, or gives `None` if it is not one.
-pub(super) fn answer(reply: &[i64], limits: &Limits) -> Option<Answer> {
+pub(super) fn answer(reply: &[u8], limits: &Limits) -> Option<Answer> {
+    let (doubles, []) = reply.as_chunks() else {
+        return None;
+    };
+    let numbers = doubles.iter().map(|&it| f64::from_le_bytes(it) as i64);
+    let reply: SmallVec<[i64; 16]> = numbers.collect();
     let (&[now, granted, epoch, paused_until, banned_until, yield_until], rest) =
         reply.split_first_chunk()?;
     let (rows, []) = rest.as_chunks() else {

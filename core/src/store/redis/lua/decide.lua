@@ -1,16 +1,18 @@
 
 -- Carries out one order on one budget, and says how the budget then stands. `script.rs` writes the
--- arguments and reads the reply, and docs/formats.md gives the stored value.
+-- arguments and reads the reply, and docs/formats.md gives the stored value. Arguments and reply are
+-- strings of doubles, which cost both sides far less than lists do.
 
-local METERS = { smooth, steps, window }
 -- How many of the latest changes are remembered, so that one that is sent again is made once.
 local REMEMBERED = 4
 -- For how long after a permit comes due it is kept for the waiter whose turn it is.
 local HEAD_START = 5000
 
-local order, rules = ARGV[1], cmsgpack.unpack(ARGV[2])
-local call = cmsgpack.unpack(ARGV[3])
-local amount, id, resent_after, waiter, waited, receipt_epoch = unpack(call, 1, 6)
+local order, call = ARGV[1], ARGV[2]
+local amount, id, resent_after, waiter, waited, receipt_at = struct.unpack('<ddddd', call)
+-- Each further argument is a limit: its meter, whether it counts cost, and its parameters.
+local RULES, RULE = 2, '<dddddddd'
+local limits = #ARGV - RULES
 
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
@@ -49,38 +51,30 @@ else
   changed = order == 'charge' or order == 'refund' or order == 'undo'
 end
 
-local FREE, FITS_AT, FULL_AT, ADD, REFUND = 1, 2, 3, 4, 5
-local meters = {}
-for i, rule in ipairs(rules) do
-  local state = budget[STATES + i] or {}
-  budget[STATES + i] = state
-  meters[i] = { METERS[rule[1]](now, state, unpack(rule, 3)) }
-end
-
-local function weighted(i)
-  return rules[i][2] == 1
+for i = STATES + 1, STATES + limits do
+  budget[i] = budget[i] or {}
 end
 
 if order == 'most' then
   local asked = amount
-  for i, meter in ipairs(meters) do
-    amount = weighted(i) and min(amount, meter[FREE]()) or amount
+  for i = 1, limits do
+    local meter, weighted, p, q, r, s, t, u = struct.unpack(RULE, ARGV[RULES + i])
+    if weighted == 1 then
+      amount = min(amount, (METERS[meter](now, budget[STATES + i], nil, 0, 0, 0, latest, p, q, r, s, t, u)))
+    end
   end
   order = (amount > 0 or asked == 0) and 'take' or 'look'
   amount = max(amount, min(asked, 1))
 end
 
--- Each limit adds five numbers: free, full at, fits at, and a receipt.
-local reply = { now, granted, 0, budget[PAUSED_UNTIL], budget[BANNED_UNTIL], 0 }
-local GRANTED, RECEIPT_EPOCH, YIELD_UNTIL = 2, 3, 6
-local due = budget[PAUSED_UNTIL]
-for i, meter in ipairs(meters) do
-  local row, at = 5 * i + 2, 0
-  if order == 'take' or order == 'look' then
-    at = min(meter[FITS_AT](weighted(i) and amount or 1), NEVER)
-    due = max(due, at)
+local due, fits_at, yield_until = budget[PAUSED_UNTIL], { 0 }, 0
+if order == 'take' or order == 'look' then
+  for i = 1, limits do
+    local meter, weighted, p, q, r, s, t, u = struct.unpack(RULE, ARGV[RULES + i])
+    local n = weighted == 1 and amount or 1
+    fits_at[i] = min(METERS[meter](now, budget[STATES + i], 'fit', n, 0, 0, latest, p, q, r, s, t, u), NEVER)
+    due = max(due, fits_at[i])
   end
-  reply[row], reply[row + 1], reply[row + 2], reply[row + 3], reply[row + 4] = 0, 0, at, 0, 0
 end
 local passes = order == 'take' and due <= now
 
@@ -99,30 +93,36 @@ if order == 'take' and waiter > 0 then
       or since < holder_since and due < holder_due + HEAD_START
     budget[TURN] = claims and { waiter, since, min(due, NEVER - HEAD_START) } or budget[TURN]
   elseif holder and holder_due <= now and holder_since < since then
-    passes, reply[YIELD_UNTIL] = false, holder_due + HEAD_START
+    passes, yield_until = false, holder_due + HEAD_START
   end
 end
 
 if passes then
-  changed, reply[GRANTED], reply[RECEIPT_EPOCH] = true, min(amount, NEVER), budget[EPOCH]
+  changed, granted = true, min(amount, NEVER)
 end
+local reply = struct.pack('<dddddd',
+  now, granted, passes and budget[EPOCH] or 0, budget[PAUSED_UNTIL], budget[BANNED_UNTIL], yield_until)
 local expires = max(budget[PAUSED_UNTIL], (budget[TURN][3] or 0) + HEAD_START)
-for i, meter in ipairs(meters) do
-  local row, n = 5 * i + 2, weighted(i) and amount or 1
-  if passes or order == 'charge' and weighted(i) then
-    reply[row + 3], reply[row + 4] = meter[ADD](n)
-  elseif order == 'undo' or order == 'refund' and weighted(i) then
-    if receipt_epoch == budget[EPOCH] then
-      meter[REFUND](n, call[5 + 2 * i], call[6 + 2 * i], latest)
+for i = 1, limits do
+  local meter, weighted, p, q, r, s, t, u = struct.unpack(RULE, ARGV[RULES + i])
+  local n, a, b, deed = weighted == 1 and amount or 1, 0, 0, nil
+  if passes or order == 'charge' and weighted == 1 then
+    deed = 'add'
+  elseif order == 'undo' or order == 'refund' and weighted == 1 then
+    -- A receipt is the budget's epoch, then two numbers for each limit.
+    if struct.unpack('<d', call, receipt_at) == budget[EPOCH] then
+      deed, a, b = 'refund', struct.unpack('<dd', call, receipt_at + 16 * i - 8)
     end
   end
-  reply[row], reply[row + 1] = meter[FREE](), min(meter[FULL_AT](), NEVER)
-  expires = max(expires, reply[row + 1])
+  local free, full_at, a, b = METERS[meter](now, budget[STATES + i], deed, n, a, b, latest, p, q, r, s, t, u)
+  full_at = min(full_at, NEVER)
+  reply = reply .. struct.pack('<ddddd', free, full_at, fits_at[i] or 0, a, b)
+  expires = max(expires, full_at)
 end
 
 if changed then
   local kept = min(#changes, 3 * REMEMBERED - 3)
-  budget[CHANGES] = { id, latest, reply[GRANTED], unpack(changes, 1, kept) }
+  budget[CHANGES] = { id, latest, granted, unpack(changes, 1, kept) }
 end
 -- The only write, and the last step, so an error above changes nothing.
 if (changed or claims) and expires > now then

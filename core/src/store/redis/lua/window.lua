@@ -5,34 +5,33 @@
 -- With `segments` of 0 it is a small strict window, whose permits come back exactly, and whose debt
 -- displaces those that would come back first. Otherwise time is cut into that many `segments` in
 -- each `stride`, and a grant counts from the end of its segment if `strict`, or else the start.
-local function window(now, state, strict, count, period, stride, segments)
+METERS[3] = function(now, state, deed, n, stamp, _, _, strict, count, period, stride, segments)
   -- A debt this large is not counted further, and swallows any refund.
   local UNCOUNTED = 63
   if not state[1] or state[2] <= now then
     state[1], state[2] = 0, 0
   end
 
-  local used, kept, length = 0, 2, #state
-  for i = 3, length, 2 do
-    if state[i] > now and state[i + 1] > 0 then
-      state[kept + 1], state[kept + 2] = state[i], state[i + 1]
-      used, kept = used + state[i + 1], kept + 2
+  local used, last, length = 0, 2, #state
+  for i = 4, length, 2 do
+    local permits = state[i]
+    if permits > 0 and state[i - 1] > now then
+      used, last = used + permits, last + 2
+      if last < i then
+        state[last - 1], state[last] = state[i - 1], permits
+      end
     end
   end
-  for i = length, kept + 1, -1 do
+  for i = length, last + 1, -1 do
     state[i] = nil
   end
 
-  local function free()
-    return max(0, count - used)
-  end
-
-  local function fits_at(n)
+  if deed == 'fit' then
     if n == 0 and used == count and state[1] > 0 then
       return min(state[2], state[3])
     elseif used + n > count then
       -- The newest group that does not fit beside the call and the groups after it.
-      for i = #state - 1, 3, -2 do
+      for i = last - 1, 3, -2 do
         n = n + state[i + 1]
         if n > count then
           return state[i]
@@ -40,35 +39,14 @@ local function window(now, state, strict, count, period, stride, segments)
       end
     end
     return 0
-  end
-
-  local function full_at()
-    for i = #state - 1, 3, -2 do
-      if state[i + 1] > 0 then
-        return state[i]
-      end
-    end
-    return 0
-  end
-
-  local function displace()
-    for i = 3, #state, 2 do
-      local moved = min(used - count, state[i + 1])
-      if moved > 0 then
-        state[1], state[2] = min(state[1] + moved, UNCOUNTED), max(state[2], state[i])
-        state[i + 1], used = state[i + 1] - moved, used - moved
-      end
-    end
-  end
-
-  local function add(n)
+  elseif deed == 'add' then
     local start = now
     if segments > 0 then
       local round, inside = strict == 1 and math.ceil or floor, now % stride
       start = now - inside + math.ceil(round(inside * segments / stride) * stride / segments)
     end
     -- Never before an earlier grant, so a clock that steps back gains nothing.
-    local stamp, last = max(start + period, full_at()), #state
+    stamp = max(start + period, last > 2 and state[last - 1] or 0)
     if n > 0 then
       if last == 2 or state[last - 1] ~= stamp then
         state[last + 1], state[last + 2], last = stamp, 0, last + 2
@@ -76,19 +54,19 @@ local function window(now, state, strict, count, period, stride, segments)
       n = min(n, NEVER - state[last])
       state[last], used = state[last] + n, used + n
       if segments == 0 and used > count then
-        displace()
+        for i = 3, last, 2 do
+          local displaced = min(used - count, state[i + 1])
+          if displaced > 0 then
+            state[1], state[2] = min(state[1] + displaced, UNCOUNTED), max(state[2], state[i])
+            state[i + 1], used = state[i + 1] - displaced, used - displaced
+          end
+        end
       end
     end
-    return stamp, 0
-  end
-
-  local function refund(n, stamp)
-    if stamp <= now or state[1] == UNCOUNTED then
-      return
-    end
+  elseif deed == 'refund' and stamp > now and state[1] ~= UNCOUNTED then
     local cancelled = min(n, state[1])
     state[1] = state[1] - cancelled
-    for i = 3, #state, 2 do
+    for i = 3, last, 2 do
       if state[i] == stamp then
         local back = min(n - cancelled, state[i + 1])
         state[i + 1], used = state[i + 1] - back, used - back
@@ -96,5 +74,8 @@ local function window(now, state, strict, count, period, stride, segments)
     end
   end
 
-  return free, fits_at, full_at, add, refund
+  while last > 2 and state[last] == 0 do
+    last = last - 2
+  end
+  return max(0, count - used), last > 2 and state[last - 1] or 0, stamp, 0
 end
