@@ -257,7 +257,8 @@ impl Call<'_> {
 
     /// Rests a server. Another may have taken its place.
     fn failed(&mut self, node: &Node, error: RedisError) -> Next {
-        node.rest(self.start.elapsed());
+        // Any more than the timeout was spent by a process that stood still.
+        node.rest(self.start.elapsed().min(self.url.timeout));
         self.failure = Some((node.address.clone(), error));
         Next::Again
     }

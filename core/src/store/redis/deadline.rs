@@ -41,6 +41,7 @@ pub(super) struct Until<'a> {
     socket: &'a TcpStream,
     timeout: &'a mut Timeout,
     deadline: Instant,
+    is_late: bool,
 }
 
 impl<'a> Until<'a> {
@@ -49,26 +50,25 @@ impl<'a> Until<'a> {
             socket,
             timeout,
             deadline,
+            is_late: false,
         }
     }
 
     fn persist<R>(&mut self, mut step: impl FnMut(&TcpStream) -> io::Result<R>) -> io::Result<R> {
-        loop {
-            // A process that was held up still looks once, or it would blame the server.
+        // A process that was held up still looks once, or it would blame the server.
+        while !self.is_late {
             let left = time_left(self.deadline).unwrap_or(GLANCE);
+            self.is_late = left <= GLANCE;
             if self.timeout.renew(left) {
                 self.socket.set_read_timeout(Some(left))?;
                 self.socket.set_write_timeout(Some(left))?;
             }
             match step(self.socket) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {
-                    if left <= GLANCE {
-                        return Err(ErrorKind::TimedOut.into());
-                    }
-                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 outcome => return outcome,
             }
         }
+        Err(ErrorKind::TimedOut.into())
     }
 }
 

@@ -135,7 +135,7 @@ impl Routes {
                 Ok(primary) => return Ok(primary),
                 Err(error) => failure = Some((sentinel.address.clone(), error)),
             }
-            sentinel.rest(start.elapsed());
+            sentinel.rest(start.elapsed().min(share));
         }
         Err(failure)
     }

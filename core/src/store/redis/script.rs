@@ -1,5 +1,7 @@
 //! The script's arguments and its reply.
 
+use std::sync::OnceLock;
+
 use redis::{Cmd, Script};
 use smallvec::SmallVec;
 
@@ -16,6 +18,26 @@ const METERS: [&str; 3] = [
     include_str!("lua/window.lua"),
 ];
 
+/// The text and digest of the script that has those meters whose bits are set in `used`.
+fn script(used: usize) -> &'static (String, Script) {
+    static SCRIPTS: [OnceLock<(String, Script)>; 8] = [const { OnceLock::new() }; 8];
+    SCRIPTS[used].get_or_init(|| {
+        let mut text = String::from(include_str!("lua/meters.lua"));
+        text.extend(
+            (0..METERS.len())
+                .filter(|bit| used >> bit & 1 == 1)
+                .map(|bit| METERS[bit]),
+        );
+        text += include_str!("lua/decide.lua");
+        if cfg!(test) {
+            // The crate's own tests set the server's time through a key.
+            text = text.replace("'TIME'", "'LRANGE', 'test-time', 0, 1");
+        }
+        let script = Script::new(&text);
+        (text, script)
+    })
+}
+
 /// The script's time that never comes, and the bound of the numbers that it keeps.
 const NEVER: u64 = 1 << 52;
 const MAX_COUNT: u64 = 10u64.pow(15);
@@ -23,37 +45,24 @@ const MICROSECOND: u64 = 1000;
 
 /// What the server is told of a limiter's limits.
 pub(super) struct Rules {
-    script: String,
-    digest: String,
+    script: &'static (String, Script),
     /// For each limit its meter, its weighting and six parameters.
     packed: Vec<Vec<u8>>,
 }
 
 impl Rules {
     pub(super) fn new(limits: &Limits) -> Result<Self, Error> {
-        let (mut packed, mut used) = (Vec::new(), [""; METERS.len()]);
+        let (mut packed, mut used) = (Vec::new(), 0);
         for limit in limits.iter() {
             let (meter, mut parameters) = parameters(limit).map_err(|rule| {
                 Error::InvalidLimit(format!("Redis cannot keep `{limit}` exactly: {rule}"))
             })?;
-            used[meter as usize - 1] = METERS[meter as usize - 1];
+            used |= 1 << (meter - 1);
             parameters.resize(6, 0);
             packed.push(pack(&[meter, limit.weighted.into()], &parameters));
         }
-        let (first, last) = (
-            include_str!("lua/meters.lua"),
-            include_str!("lua/decide.lua"),
-        );
-        let mut script = [first, &used.concat(), last].concat();
-        if cfg!(test) {
-            // The crate's own tests set the server's time through a key.
-            script = script.replace("'TIME'", "'LRANGE', 'test-time', 0, 1");
-        }
-        Ok(Self {
-            digest: Script::new(&script).get_hash().into(),
-            script,
-            packed,
-        })
+        let script = script(used);
+        Ok(Self { script, packed })
     }
 }
 
@@ -152,10 +161,11 @@ impl Request<'_> {
             _ => (0, 0),
         };
         let call = pack(&[amount, self.id, resent_after, waiter, waited], receipt);
+        let (text, script) = self.rules.script;
         let mut command = Cmd::with_capacity(7, 256);
         match in_full {
-            true => command.arg("EVAL").arg(&self.rules.script),
-            false => command.arg("EVALSHA").arg(&self.rules.digest),
+            true => command.arg("EVAL").arg(text),
+            false => command.arg("EVALSHA").arg(script.get_hash()),
         };
         command.arg(1).arg(self.key).arg(order).arg(call);
         command.arg(&self.rules.packed);

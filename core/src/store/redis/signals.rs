@@ -1,7 +1,7 @@
 //! Keeps signals from a thread during a round trip with TLS, whose socket is the `redis` crate's.
 //!
-//! A read with a timeout is never restarted after a signal, and the crate then discards the reply.
-//! So a profiler's timer, or a child that exits, would pass for a server that had failed.
+//! rustls reads again after a signal, with the whole timeout. So a profiler's timer would keep a
+//! call to a frozen server from ever ending.
 #![allow(unsafe_code)]
 
 /// Signals wait, or go to other threads, until this is dropped.
