@@ -122,11 +122,11 @@ def shm_rows() -> Iterator[Row]:
 
 
 def redis_rows() -> Iterator[Row]:
-    for form, target in (("blocking", 0.67), ("asyncio", 1.0)):
+    for form, target, runs in (("blocking", 0.67, 25), ("asyncio", 1.0, 9)):
         for kind in ("strict", "fixed"):
             ours = probe("redis", "paceline", form, kind)
             peer = Peer("limits", probe("redis", "limits", form, kind))
-            yield Row(f"redis-python-{form}-{kind}", "µs", ours, peer, target, runs=5)
+            yield Row(f"redis-python-{form}-{kind}", "µs", ours, peer, target, runs=runs)
     small = Peer("10/day", probe("redis", "used", 10))
     yield Row("redis-nearly-used", "µs", probe("redis", "used", 70_000), small, 1.5, runs=5)
     yield from sharing_rows("redis", redis_server)
