@@ -13,9 +13,9 @@ impl Scale {
         Self::from_bits(u128::from(value) << (64 - point))
     }
 
-    /// `2^point / value` rounded down, for a `point` below 64.
+    /// `2^point / value` rounded up, for a `point` below 64.
     pub(crate) fn inverse(value: u64, point: u32) -> Self {
-        Self::from_bits((1 << (64 + point)) / u128::from(value))
+        Self::from_bits((1u128 << (64 + point)).div_ceil(value.into()))
     }
 
     fn from_bits(bits: u128) -> Self {

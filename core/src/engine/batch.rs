@@ -8,8 +8,8 @@
 
 use arrayvec::ArrayVec;
 
+use super::attempt::{Budgets, Verdict, attempt};
 use super::budget::Budget;
-use super::decide::{self, Attempt, Budgets, Entries};
 use super::plan::Plan;
 use super::step::Call;
 use super::{Chain, call};
@@ -81,7 +81,7 @@ fn decide_round(
     for (word, slot) in words.iter_mut().zip(&slots) {
         *word = first_word(slot).unwrap_or(0);
     }
-    let call = Call::now(&plan.clock, cost);
+    let call = plan.call(cost);
     for (index, passed) in passed.iter_mut().enumerate() {
         let own = index * depth..(index + 1) * depth;
         let answer = match plan.single.as_ref().zip(cost.as_number()) {
@@ -109,11 +109,10 @@ fn decide_round(
 /// A grant on the time of `call`. A refusal does not count, since its words may be newer than that.
 #[inline(never)]
 fn attempt_on(plan: &Plan, hashes: &[u64], slots: &[Option<SlotRef>], call: Call) -> Option<bool> {
-    let (mut budgets, mut entries) = (Budgets::new(), Entries::new());
+    let mut budgets = Budgets::new();
     for ((node, &hash), &slot) in plan.nodes.iter().zip(hashes).zip(slots) {
         let slot = slot.filter(|it| it.is_unchanged())?;
-        let budget = Budget::ordinary(node, hash, slot, node.flags.word(hash))?;
-        decide::read(budget, &node.allow_steps, &mut budgets, &mut entries);
+        budgets.push(Budget::ordinary(node, hash, slot, node.flags.word(hash))?);
     }
-    (decide::attempt(plan, &budgets, &mut entries, call) == Attempt::Granted).then_some(true)
+    (attempt(plan, &budgets, &plan.allow_steps, &call, None) == Verdict::Granted).then_some(true)
 }

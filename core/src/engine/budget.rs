@@ -24,10 +24,14 @@ pub(super) struct Budget<'a> {
     pub(super) overrides: Option<&'a Overrides>,
     /// Its own update, or else the node's defaults.
     update: Option<&'a Update>,
+    /// The words of its limits onwards, and those that sum each limit's refunds: the slot's, or an
+    /// update's.
+    hot: &'a [Word],
+    refunds: &'a [Word],
     /// Its [epoch](Self::epoch) before the call took anything.
     pub(super) seen_epoch: u32,
-    /// Its slow-path flag, unless it has overrides or is an overflow budget.
-    flag: Option<&'a Word>,
+    /// Its slow-path flag, or one that is always raised if it has overrides or is for overflow.
+    flag: &'a Word,
 }
 
 /// Keeps a budget's overrides alive, and what the node's defaults are for its key.
@@ -62,14 +66,26 @@ impl<'a> Budget<'a> {
     /// The budget in `slot`, as it is if it has no overrides.
     #[inline(always)]
     pub(super) fn new(node: &'a Node, hash: u64, slot: SlotRef<'a>) -> Self {
+        let flag = match slot.id().is_overflow() {
+            true => node.flags.always_raised(),
+            false => node.flags.word(hash),
+        };
+        Self::with_flag(node, hash, slot, flag)
+    }
+
+    #[inline(always)]
+    fn with_flag(node: &'a Node, hash: u64, slot: SlotRef<'a>, flag: &'a Word) -> Self {
+        let (hot, (epoch, refunds)) = (slot.hot_onwards(), slot.epoch_and_refunds());
         Self {
             node,
             hash,
             slot,
             overrides: None,
             update: None,
-            seen_epoch: slot.epoch_and_refunds().0.load() as u32,
-            flag: (!slot.id().is_overflow()).then(|| node.flags.word(hash)),
+            hot,
+            refunds,
+            seen_epoch: epoch.load() as u32,
+            flag,
         }
     }
 
@@ -79,32 +95,21 @@ impl<'a> Budget<'a> {
         Self::new(node, hash, node.table.find_or_insert(hash, clock))
     }
 
-    /// Runs `then` on the budget to spend from, if it is *ordinary*: with no waiters, overrides or
-    /// pause, and no other key. Inlined, that is compiled once for each kind of table.
+    /// That of a plain limiter, if it is [ordinary](Self::ordinary).
     #[inline(always)]
-    pub(super) fn with_ordinary<R>(
-        node: &'a Node,
-        hash: u64,
-        clock: &Clock,
-        then: impl FnOnce(Self) -> R,
-    ) -> Option<R> {
-        match node.table.is_keyed() {
-            true => Some(then(Self::ordinary(
-                node,
-                hash,
-                node.table.own_slot(hash, clock)?,
-                node.flags.word(hash),
-            )?)),
-            false => Some(then(Self::ordinary(
-                node,
-                hash,
-                node.table.only_slot(),
-                node.flags.of_plain(),
-            )?)),
-        }
+    pub(super) fn of_plain(node: &'a Node) -> Option<Self> {
+        Self::ordinary(node, 0, node.table.only_slot(), node.flags.of_plain())
     }
 
-    /// The budget in a slot that is not for overflow, if it is ordinary.
+    /// The same for a key, which gets a slot if there is room.
+    #[inline(always)]
+    pub(super) fn of_key(node: &'a Node, hash: u64, clock: &Clock) -> Option<Self> {
+        let slot = node.table.own_slot(hash, clock)?;
+        Self::ordinary(node, hash, slot, node.flags.word(hash))
+    }
+
+    /// The budget in a slot that is not for overflow, if it is *ordinary*: with no waiters,
+    /// overrides or pause.
     #[inline(always)]
     pub(super) fn ordinary(
         node: &'a Node,
@@ -112,10 +117,7 @@ impl<'a> Budget<'a> {
         slot: SlotRef<'a>,
         flag: &'a Word,
     ) -> Option<Self> {
-        let budget = Self {
-            flag: Some(flag),
-            ..Self::new(node, hash, slot)
-        };
+        let budget = Self::with_flag(node, hash, slot, flag);
         (!slot.may_be_paused() && flag.load() == 0).then_some(budget)
     }
 
@@ -159,8 +161,11 @@ impl<'a> Budget<'a> {
             update,
             ..self
         };
-        budget.flag = self.flag.filter(|_| overrides.is_none());
+        if overrides.is_some() {
+            budget.flag = self.node.flags.always_raised();
+        }
         if let Some(update) = update {
+            (budget.hot, budget.refunds) = (&update.hot, &update.cold);
             budget.seen_epoch = update.epoch();
         }
         if overrides.is_some_and(|it| it.carry.is_some()) {
@@ -195,15 +200,10 @@ impl<'a> Budget<'a> {
         }
     }
 
-    #[inline(always)]
-    fn is_flag_down(&self) -> bool {
-        self.flag.is_some_and(|flag| flag.load() == 0)
-    }
-
     /// Whether a budget that was ordinary still is, and has been its key's all along.
     #[inline(always)]
     pub(super) fn is_unchanged(&self) -> bool {
-        self.slot.is_unchanged() && self.is_flag_down()
+        self.slot.is_unchanged() && self.flag.load() == 0
     }
 
     /// Whether what was taken counts for the key, and no pause or close came before it: one may
@@ -288,22 +288,14 @@ impl<'a> Budget<'a> {
         steps.chain(self.controller().map(|_| &Step::Controller))
     }
 
-    /// The words of its limits onwards: the slot's, or an update's.
     #[inline(always)]
     pub(super) fn hot(&self) -> &'a [Word] {
-        match self.update() {
-            Some(update) => &update.hot,
-            None => self.slot.hot_onwards(),
-        }
+        self.hot
     }
 
-    /// The word of each limit that sums its refunds.
     #[inline(always)]
     pub(super) fn refunds(&self) -> &'a [Word] {
-        match self.update() {
-            Some(update) => &update.cold,
-            None => self.slot.epoch_and_refunds().1,
-        }
+        self.refunds
     }
 
     #[inline(always)]

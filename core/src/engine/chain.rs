@@ -134,7 +134,8 @@ impl<'a> ChainRef<'a> {
     /// Each node with the key's hash there, the limiter's own first.
     #[inline(always)]
     pub(crate) fn levels(self) -> impl Iterator<Item = (&'a Arc<Node>, u64)> + Clone {
-        self.plan.nodes.iter().zip(self.keys.hashes.iter().copied())
+        let nodes = self.plan.nodes.iter().enumerate();
+        nodes.map(move |(level, node)| (node, self.keys.hashes[level % MAX_LEVELS]))
     }
 
     pub(super) fn levels_with_texts(self) -> impl Iterator<Item = Level<'a>> {
@@ -142,6 +143,7 @@ impl<'a> ChainRef<'a> {
         (self.levels().enumerate()).map(move |(level, (node, hash))| (node, hash, text(level)))
     }
 
+    #[inline(always)]
     pub(crate) fn level(self, level: usize) -> Option<(&'a Arc<Node>, u64)> {
         Some((self.plan.nodes.get(level)?, self.keys.hashes[level]))
     }

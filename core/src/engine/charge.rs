@@ -118,10 +118,9 @@ impl Charge {
         }
     }
 
-    pub(super) fn with_shared(mut self, receipts: &[u64]) -> Self {
+    pub(super) fn add_shared(&mut self, receipts: &[u64]) {
         self.receipts.extend_from_slice(receipts);
         self.has_shared_receipts = !receipts.is_empty();
-        self
     }
 
     fn shared_receipts(&mut self) -> &mut [u64] {
@@ -142,34 +141,34 @@ impl Charge {
     #[inline(always)]
     pub(super) fn release(&mut self, chain: ChainRef) -> Option<Box<FollowUp>> {
         self.is_held = false;
-        let mut may_wake = false;
-        for (level, ((node, hash), &charged)) in chain.levels().zip(&self.levels).enumerate() {
+        let Some(cost) = (self.cost.as_number()).filter(|_| !self.has_shared_receipts) else {
+            return self.release_from(chain, 0);
+        };
+        for (level, &charged) in self.levels.iter().enumerate() {
+            let (node, hash) = chain.level(level)?;
             let (rules, flag) = (&node.table.rules, node.flags.word(hash));
-            let is_count = !rules.charges_at_release && !self.has_shared_receipts;
-            if !is_count || charged.slot.is_overflow() || flag.load() != 0 {
-                return self.release_from(chain, level, may_wake);
+            if rules.charges_at_release || charged.slot.is_overflow() || flag.load() != 0 {
+                return self.release_from(chain, level);
             }
             end_lease(
                 node,
                 charged,
-                self.cost.as_ref(),
+                cost.into(),
                 rules.awaits_release,
                 &mut chain.now(),
             );
-            may_wake |= flag.load() != 0;
+            if flag.load() != 0 {
+                return self.release_from(chain, level + 1);
+            }
         }
-        may_wake.then(|| self.follow_up(chain))?
+        None
     }
 
-    /// The rest of a release, from the first level at which there is more to it than a count.
+    /// The rest of a release, from the `first` level that may have more to it than a count.
+    #[cold]
     #[inline(never)]
-    fn release_from(
-        &mut self,
-        chain: ChainRef,
-        first: usize,
-        mut may_wake: bool,
-    ) -> Option<Box<FollowUp>> {
-        let mut is_auto = false;
+    fn release_from(&mut self, chain: ChainRef, first: usize) -> Option<Box<FollowUp>> {
+        let (mut is_auto, mut may_wake) = (false, first > 0);
         for level in first..self.levels.len() {
             may_wake |= self.release_in_full(chain, level, &mut is_auto);
         }

@@ -153,7 +153,7 @@ fn limits(budget: &Budget, now: &mut Now, cost: CostRef, found: &mut Option<Refu
     }
 }
 
-/// Whatever stops a call on budgets that were found [ordinary](Budget::with_ordinary), if they
+/// Whatever stops a call on budgets that were found [ordinary](Budget::ordinary), if they
 /// still are.
 #[inline(always)]
 pub(super) fn ordinary(budgets: &[Budget], call: Call) -> Option<Refusal> {

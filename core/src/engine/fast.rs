@@ -1,5 +1,5 @@
 //! The one special case: a plain number as the cost, on a chain of one limit, plain or keyed, whose
-//! budget is [ordinary](Budget::with_ordinary).
+//! budget is [ordinary](Budget::ordinary).
 //!
 //! With one limit there is nothing to check before the take, and no list to walk. Whatever else
 //! happens is left to `decide`.
@@ -10,13 +10,14 @@ use super::budget::Budget;
 use super::charge::Charge;
 use super::decide::{self, Mode};
 use super::lease::Outcome;
+use super::linear_step::LinearStep;
 use super::plan::Plan;
-use super::step::{Call, LinearStep, Step};
+use super::step::{Call, Step, swap};
 use super::{ChainRef, Lease, Node, explain};
-use crate::meter::{Linear, Meter, Rule, Taken};
+use crate::meter::{Linear, Meter, Rule};
 use crate::refusal::{LimitStatus, Reason, Refusal};
 use crate::sys::clock::Now;
-use crate::sys::sync::{Backoff, Word, cold, cold_path};
+use crate::sys::sync::{Word, cold, cold_path};
 use crate::table::{MaxHeld, SlotRef, Width};
 
 /// A key's hash, its slot and its slow-path flag.
@@ -62,11 +63,11 @@ fn allow_linear(
         && let now = now(old)
         && linear.covers(now, cost)
     {
-        let Some(taken) = linear.propose(old, 0, now, cost) else {
+        let Some(new) = linear.propose(old, now, cost) else {
             return Some(false);
         };
-        if swap(word, old, taken) {
-            return validated(plan, found, Some(taken.receipt), cost);
+        if swap(word, old, new) {
+            return validated(plan, found, Some(new), cost);
         }
     }
     cold_path();
@@ -230,52 +231,34 @@ impl Single {
     /// An ordinary budget, with its hot words and the word of its refunds.
     #[inline(always)]
     fn open(&self, chain: ChainRef) -> Option<(Budget<'_>, &[Word], &Word)> {
-        let (node, hash) = (&*self.node, chain.keys.hashes[0]);
-        Budget::with_ordinary(
-            node,
-            hash,
-            &chain.plan.clock,
-            #[inline(always)]
-            |budget| Some((budget, budget.hot(), budget.refunds().first()?)),
-        )?
+        let budget = match self.node.table.is_keyed() {
+            true => Budget::of_key(&self.node, chain.keys.hashes[0], &chain.plan.clock)?,
+            false => Budget::of_plain(&self.node)?,
+        };
+        Some((budget, budget.hot(), budget.refunds().first()?))
     }
 
     #[inline(never)]
-    fn acquire_linear(
-        &self,
-        LinearStep { linear, rule, .. }: &LinearStep,
-        chain: ChainRef,
-        cost: u64,
-        mode: Mode,
-    ) -> Outcome {
-        let shown = |(remaining, full_in)| LimitStatus {
-            limit: rule.capacity,
-            remaining,
-            reset_after: Some(full_in),
-        };
+    fn acquire_linear(&self, step: &LinearStep, chain: ChainRef, cost: u64, mode: Mode) -> Outcome {
         if let Some((budget, [word, ..], refunds)) = self.open(chain)
-            && let (refunds, old, call) = (
-                refunds.load(),
-                word.load(),
-                Call::now(&chain.plan.clock, cost.into()),
-            )
-            && linear.covers(call.now, cost)
+            && let (refunds, old) = (refunds.load(), word.load())
+            && let call = Call::now(&chain.plan.clock, cost.into())
+            && step.linear.covers(call.now, cost)
         {
-            if let Some(taken) = linear.propose(old, refunds, call.now, cost) {
-                if let Some(status) = linear.status(taken.last, call.now)
-                    && swap(word, old, taken)
-                    && let Some(width) = self.hold_after(chain.plan, budget, taken, cost)
+            if let Some(new) = step.linear.propose(old, call.now, cost) {
+                let receipt = new.wrapping_add(refunds);
+                if swap(word, old, new)
+                    && let Some(width) = self.hold_after(chain.plan, budget, receipt, cost)
                 {
-                    let limit = (&**rule, Some(taken.receipt), shown(status));
+                    let limit = (&*step.rule, Some(receipt), step.status(new, call.now));
                     let charge = Charge::single(&budget, call, width, limit);
                     return Ok(Lease::new(chain, charge));
                 }
-            } else if let Some(status) = linear.status(old, call.now)
-                && let Some(wait) = linear.wait(old, call.now, cost)
-                && budget.is_unchanged()
+            } else if budget.is_unchanged()
+                && let Some(wait) = step.wait(old, call.now, cost)
             {
                 return Err(Refusal {
-                    status: shown(status),
+                    status: step.status(old, call.now),
                     ..Refusal::lasting(Reason::Rate, wait)
                 });
             }
@@ -291,20 +274,12 @@ impl Single {
             let taken = rule.take(hot, refunds.load(), budget.time(now), cost.into());
             let (time, now) = (now.get(), now.with_offset(0).get());
             if let Some(taken) = taken {
-                if let Some(width) = self.hold_after(chain.plan, budget, taken, cost) {
+                if let Some(width) = self.hold_after(chain.plan, budget, taken.receipt, cost) {
                     let status =
                         explain::status_after(rule, hot, time, taken, rule.amount(cost.into()));
                     let limit = (rule, Some(taken.receipt), status);
-                    let charge = Charge::single(
-                        &budget,
-                        Call {
-                            clock,
-                            now,
-                            cost: cost.into(),
-                        },
-                        width,
-                        limit,
-                    );
+                    let charge =
+                        Charge::single(&budget, Call::at(clock, now, cost.into()), width, limit);
                     return Ok(Lease::new(chain, charge));
                 }
             } else {
@@ -331,11 +306,7 @@ impl Single {
                     remaining,
                     reset_after: None,
                 };
-                let call = Call {
-                    clock: &chain.plan.clock,
-                    now: 0,
-                    cost: cost.into(),
-                };
+                let call = Call::at(&chain.plan.clock, 0, cost.into());
                 let limit = (rule, None, status);
                 let charge = Charge::single(&budget, call, width, limit);
                 return Ok(Lease::new(chain, charge));
@@ -345,12 +316,12 @@ impl Single {
         decide::acquire(chain, cost.into(), mode)
     }
 
-    /// Holds the lease of a call that has `taken` its permits. `None` if both were given back.
+    /// Holds the lease of a call that has taken its permits. `None` if both were given back.
     #[inline(always)]
-    fn hold_after(&self, plan: &Plan, budget: Budget, taken: Taken, cost: u64) -> Option<Width> {
+    fn hold_after(&self, plan: &Plan, budget: Budget, receipt: u64, cost: u64) -> Option<Width> {
         let width = budget.slot.held().add(cost, MaxHeld::ANY);
-        let is_kept = budget.is_unchanged()
-            || self.validate(plan, cold(budget), Some(taken.receipt), width, cost);
+        let is_kept =
+            budget.is_unchanged() || self.validate(plan, cold(budget), Some(receipt), width, cost);
         if is_kept { width } else { None }
     }
 
@@ -389,15 +360,5 @@ impl Single {
         });
         // A waiter may have seen what was taken and given back.
         plan.review(&self.node, budget.keys_affected());
-    }
-}
-
-#[inline(always)]
-fn swap(word: &Word, old: u64, taken: Taken) -> bool {
-    word.cas(old, taken.last) || {
-        // Another call was quicker.
-        cold_path();
-        Backoff::new().spin();
-        false
     }
 }

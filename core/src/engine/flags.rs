@@ -16,6 +16,7 @@ const GENERATION_SHIFT: u32 = 56;
 
 pub(super) struct Flags {
     plain: Word,
+    raised: Word,
     keyed: Option<Box<[Word; KEYED_WORDS]>>,
 }
 
@@ -23,6 +24,7 @@ impl Flags {
     pub(super) fn new(is_keyed: bool) -> Self {
         Self {
             plain: Word::new(0),
+            raised: Word::new(1),
             keyed: is_keyed.then(|| Box::new(std::array::from_fn(|_| Word::new(0)))),
         }
     }
@@ -36,6 +38,12 @@ impl Flags {
     #[inline(always)]
     pub(super) fn of_plain(&self) -> &Word {
         &self.plain
+    }
+
+    /// Stands for the flag of a budget that is not ordinary, whatever its key's flag says.
+    #[inline(always)]
+    pub(super) fn always_raised(&self) -> &Word {
+        &self.raised
     }
 
     #[inline(always)]

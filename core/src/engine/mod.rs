@@ -1,8 +1,8 @@
 //! Deciding whether a call may pass, and everything that changes the answer.
 //!
 //! A limiter's own state is a [`Node`], and a [`Chain`] is a node with its ancestors and the
-//! caller's key. A node's limits are compiled to `step`s, and `decide` is the one loop that runs
-//! those of a chain. `fast` is the special case of one limit. Calls enter at `call`, or many at
+//! caller's key. A node's limits are compiled to `step`s, and an `attempt` is the one loop that runs
+//! those of a chain, on the budgets that `decide` finds. `fast` is the special case of one limit. Calls enter at `call`, or many at
 //! once at `batch`. A call keeps a `lease`, `explain` reads budgets and `control` changes them.
 //! `feedback` is what servers say, and a `controller` what a budget is taught in `learning`.
 //! `shared` adds what shared memory needs, and `remote` the round trips to a backend.
@@ -34,6 +34,7 @@
 //! - A release frees a place, then reads the slow-path flags. A waiter counts its queue there, then
 //!   reads the limits. So the waiter sees the place, or is woken.
 
+mod attempt;
 mod batch;
 mod budget;
 mod call;
@@ -52,6 +53,7 @@ mod flags;
 mod held_units;
 pub(crate) mod learning;
 mod lease;
+mod linear_step;
 mod node;
 mod overrides;
 mod plan;

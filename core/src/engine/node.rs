@@ -39,8 +39,6 @@ pub(crate) struct Node {
     pub(super) flags: Flags,
     /// The steps of a lease under the table's limits.
     pub(super) steps: Box<[Step]>,
-    /// Those of a call that holds nothing, where no limit awaits a release.
-    pub(super) allow_steps: Box<[Step]>,
     /// Set if its permits are in a backend.
     pub(super) remote: Option<Box<Remote>>,
     pub(crate) options: NodeOptions,
@@ -73,14 +71,10 @@ impl Node {
         if table.rules.is_auto {
             flags.raise_all();
         }
-        let steps = Step::compile(&table.rules, table.offset);
+        let fixed = (!table.is_keyed()).then(|| table.only_slot().to_words());
+        let steps = Step::compile(&table.rules, table.offset, fixed.as_ref());
         Self {
             flags,
-            allow_steps: steps
-                .iter()
-                .filter(|it| !matches!(it, Step::Hold(_)))
-                .cloned()
-                .collect(),
             steps,
             remote: remote.map(Box::new),
             serial: SERIALS.fetch_add(1, Relaxed),

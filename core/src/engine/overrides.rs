@@ -66,7 +66,7 @@ impl Update {
     pub(super) fn new(rules: Rules, offset: u64, terms: Option<Arc<Terms>>) -> Self {
         Self {
             terms,
-            steps: Step::compile(&rules, offset).into(),
+            steps: Step::compile(&rules, offset, None).into(),
             hot: Words::on_heap(rules.hot_words),
             cold: Words::on_heap(rules.list.len()),
             epoch: Word::new(Self::fresh_epoch()),
@@ -80,7 +80,7 @@ impl Update {
         let rules = shared.table.rules_shown_as(limits);
         let (hot, cold) = shared.table.slot(shared.slot).to_words();
         Self {
-            steps: Step::compile(&rules, shared.table.offset).into(),
+            steps: Step::compile(&rules, shared.table.offset, None).into(),
             epoch: Word::new(Self::fresh_epoch()),
             terms: None,
             shared: Some(shared),

@@ -6,10 +6,11 @@ use arrayvec::ArrayVec;
 
 use super::counts::Counts;
 use super::fast::{Inlined, Single};
-use super::step::Call;
+use super::step::{Call, Step};
 use super::{Hashes, Node, Waiters};
 use crate::Error;
 use crate::limit::{CostRef, MAX_LIMITS};
+use crate::meter::Covered;
 use crate::sys::clock::Clock;
 
 /// The most limiters in a chain. A *level* is a place in one, counted from the limiter's own.
@@ -26,6 +27,11 @@ pub(crate) struct Plan {
     pub(crate) waiters: Arc<dyn Waiters>,
     /// Its calls go before waiters whose priority is lower.
     pub(crate) priority: i32,
+    /// The steps of a lease on ordinary budgets, each with its level.
+    pub(super) steps: Box<[(usize, Step)]>,
+    /// Those of a call that holds nothing, unless `allow_needs_lease`.
+    pub(super) allow_steps: Box<[(usize, Step)]>,
+    pub(super) covered: Covered,
     /// Set if the chain is one limit in this process, which `fast` decides.
     pub(super) single: Option<Single>,
     pub(super) inlined: Option<Inlined>,
@@ -56,7 +62,16 @@ impl Plan {
             _ => None,
         };
         let counted = nodes.iter().filter(|it| it.options.stats);
+        let steps = || {
+            let levels = nodes.iter().enumerate();
+            levels.flat_map(|(level, node)| node.steps.iter().map(move |it| (level, it.clone())))
+        };
         Ok(Self {
+            steps: steps().collect(),
+            allow_steps: steps()
+                .filter(|it| !matches!(it.1, Step::Hold(_)))
+                .collect(),
+            covered: Step::covered(nodes.iter().flat_map(|it| &it.steps)),
             priority: 0,
             inlined: single.as_ref().and_then(Single::inlined),
             single,
@@ -75,7 +90,7 @@ impl Plan {
     pub(super) fn call<'a>(&'a self, cost: CostRef<'a>) -> Call<'a> {
         let clock = &self.clock;
         let now = if self.is_timed { clock.now() } else { 0 };
-        Call { clock, now, cost }
+        Call::at(clock, now, cost).within(&self.covered)
     }
 
     /// Has the queues of `keys` look at their limits again, if there are any.

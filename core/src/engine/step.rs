@@ -1,4 +1,5 @@
-//! The steps of a decision. Each can be read, checked, taken and undone.
+//! The steps of a decision, which a limiter's limits are compiled to. Each can be checked, taken and
+//! undone.
 //!
 //! - `Linear`: charges a `burst` or `paced` limit, by arithmetic that was worked out when it was
 //!   built.
@@ -9,14 +10,21 @@
 //! - `Feedback`: applies what a server has said. Only a budget that has feedback has this step.
 //! - `Controller`: applies the rate and the concurrency that a budget has learnt, if it has.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::budget::{Budget, stop_holding};
+use super::charge::{Charge, LevelCharge};
+use super::controller::Controller;
+use super::explain;
+use super::feedback::Quotas;
+use super::linear_step::LinearStep;
 use crate::limit::{CostRef, Unit};
-use crate::meter::{Linear, Meter, Rule, Rules, Taken};
+use crate::meter::{Covered, Rule, Rules};
 use crate::sys::clock::{Clock, Now};
+use crate::sys::memory::Words;
 use crate::sys::sync::{Backoff, Word, cold_path};
-use crate::table::{HeldLeases, MaxHeld, Width};
+use crate::table::{MaxHeld, Width};
 
 #[derive(Clone)]
 #[repr(u8)]
@@ -37,28 +45,43 @@ pub(super) enum Step {
     Controller,
 }
 
-#[derive(Clone)]
-pub(super) struct LinearStep {
-    pub(super) linear: Linear,
-    /// Where the rule's word and its refunds are among a budget's.
-    word: usize,
-    index: usize,
-    pub(super) rule: Arc<Rule>,
-}
-
 /// The time and the cost of one try.
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub(super) clock: &'a Clock,
     pub(super) now: u64,
     pub(super) cost: CostRef<'a>,
+    /// The cost, if it and the time are [covered](Covered) in every `Linear` step.
+    pub(super) linear_cost: Option<NonZeroU64>,
 }
 
 impl<'a> Call<'a> {
     #[inline(always)]
     pub(super) fn now(clock: &'a Clock, cost: CostRef<'a>) -> Self {
-        let now = clock.now();
-        Self { clock, now, cost }
+        Self::at(clock, clock.now(), cost)
+    }
+
+    #[inline(always)]
+    pub(super) fn at(clock: &'a Clock, now: u64, cost: CostRef<'a>) -> Self {
+        Self {
+            clock,
+            now,
+            cost,
+            linear_cost: None,
+        }
+    }
+
+    /// The same call, for steps that all cover what `covered` does.
+    #[inline(always)]
+    pub(super) fn within(self, covered: &Covered) -> Self {
+        let cost = self
+            .cost
+            .as_number()
+            .filter(|&it| covered.contains(self.now, it));
+        Self {
+            linear_cost: cost.and_then(NonZeroU64::new),
+            ..self
+        }
     }
 
     /// The time of `budget`, for code that may read the clock again.
@@ -71,34 +94,103 @@ impl<'a> Call<'a> {
 impl Step {
     /// The steps of a lease under `rules`, in a table whose time is `offset` ahead. Where places
     /// are limited, one is held before anything is spent, since it can be given back in full.
-    pub(super) fn compile(rules: &Rules, offset: u64) -> Box<[Self]> {
+    /// `fixed` is as for [`LinearStep::of`].
+    pub(super) fn compile(
+        rules: &Rules,
+        offset: u64,
+        fixed: Option<&(Words, Words)>,
+    ) -> Box<[Self]> {
         let most = |weighted| {
             let held = rules.list.iter().filter(|it| it.awaits_release);
             let own = held.filter(|it| it.limit.is_weighted() == weighted);
             own.map(|it| it.capacity).fold(u64::MAX, u64::min)
         };
-        let step = |rule: &Arc<Rule>| {
-            let linear = match &rule.meter {
-                Some(Meter::Bucket(bucket)) => bucket.linear(rule.limit.is_weighted(), offset),
-                _ => None,
-            };
-            let (word, index, rule) = (rule.first_word(), rule.index, rule.clone());
-            match linear {
-                Some(linear) => Self::Linear(LinearStep {
-                    linear,
-                    word,
-                    index,
-                    rule,
-                }),
-                None if rule.awaits_release => Self::Held(rule),
-                None => Self::Meter(rule),
-            }
+        let step = |rule: &Arc<Rule>| match LinearStep::of(rule, offset, fixed) {
+            Some(step) => Self::Linear(step),
+            None if rule.awaits_release => Self::Held(rule.clone()),
+            None => Self::Meter(rule.clone()),
         };
         let mut steps: Vec<_> = rules.list.iter().map(step).collect();
         let (calls, cost) = (most(false), most(true));
         let place = if rules.awaits_release { 0 } else { steps.len() };
         steps.insert(place, Self::Hold(MaxHeld { calls, cost }));
         steps.into()
+    }
+
+    /// The calls that all of `steps` can decide by [`Linear`](crate::meter::Linear) arithmetic.
+    pub(super) fn covered<'a>(steps: impl Iterator<Item = &'a Self>) -> Covered {
+        steps.fold(Covered::ALL, |all, step| match step {
+            Self::Linear(step) => all.and(step.linear.covered),
+            _ => all,
+        })
+    }
+
+    /// Whether it has room for the call. It writes to no budget.
+    #[inline(always)]
+    pub(super) fn check<'a, 'b: 'a>(
+        &'a self,
+        budget: impl Fn() -> &'a Budget<'b>,
+        call: &Call,
+    ) -> bool {
+        if let Self::Linear(step) = self
+            && let Some(cost) = call.linear_cost
+            && let old = step.words(&budget).0.load()
+            && step.linear.propose(old, call.now, cost.get()).is_some()
+        {
+            return true;
+        }
+        self.check_other(budget(), call)
+    }
+
+    #[inline(never)]
+    fn check_other(&self, budget: &Budget, call: &Call) -> bool {
+        match self {
+            Self::Linear(LinearStep { rule, .. }) | Self::Meter(rule) => {
+                check_meter(rule, budget, call)
+            }
+            Self::Hold(_) => true,
+            Self::Held(rule) => held_if_room(rule, budget, call, rule.amount(call.cost)).is_some(),
+            Self::Feedback => check_feedback(budget, call),
+            Self::Controller => check_controller(budget, call),
+        }
+    }
+
+    /// Takes the call's share if it is there, notes that in `charge`, and returns the receipt. That
+    /// of a `Hold` is its [`Width`].
+    #[inline(always)]
+    pub(super) fn take<'a, 'b: 'a>(
+        &'a self,
+        budget: impl Fn() -> &'a Budget<'b>,
+        call: &Call,
+        charge: Option<&mut Charge>,
+    ) -> Option<u64> {
+        if let Self::Linear(step) = self
+            && let Some(cost) = call.linear_cost
+            && let (word, refunds) = step.words(&budget)
+            && let (refunds, old) = (refunds.load(), word.load())
+            && let Some(new) = step.linear.propose(old, call.now, cost.get())
+            && swap(word, old, new)
+        {
+            let receipt = new.wrapping_add(refunds);
+            if let Some(charge) = charge {
+                charge.add_limit(&step.rule, receipt, step.status(new, call.now));
+            }
+            return Some(receipt);
+        }
+        self.take_other(budget(), call, charge)
+    }
+
+    #[inline(never)]
+    fn take_other(&self, budget: &Budget, call: &Call, charge: Option<&mut Charge>) -> Option<u64> {
+        match self {
+            Self::Linear(LinearStep { rule, .. }) | Self::Meter(rule) => {
+                take_meter(rule, budget, call, charge)
+            }
+            Self::Hold(most) => hold(most, budget, call, charge),
+            Self::Held(rule) => take_place(rule, budget, call, charge),
+            Self::Feedback => take_feedback(budget, call),
+            Self::Controller => take_controller(budget, call),
+        }
     }
 
     /// Gives back what it safely can of a step that was taken. Steps are undone last first.
@@ -129,129 +221,91 @@ impl Step {
     }
 }
 
-/// A step on its way through one try.
-#[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
-    pub(super) step: &'a Step,
-    pub(super) level: usize,
-    /// The word of a step that one compare-and-swap can take, and what it held.
-    word: Option<&'a Word>,
-    old: u64,
-    /// After the check, what the step will write, and after the take, what it wrote. The receipt
-    /// of a `Hold` is its [`Width`].
-    pub(super) taken: Taken,
-}
-
-impl<'a> Entry<'a> {
-    /// This comes before the clock is read: beside an older reading, another call's take would
-    /// look like an overdraft.
-    #[inline(always)]
-    pub(super) fn read(step: &'a Step, level: usize, hot: &'a [Word], refunds: &[Word]) -> Self {
-        let (word, old, refunds) = match step {
-            Step::Linear(step) => {
-                let (refunds, word) = (refunds[step.index].load(), &hot[step.word]);
-                (Some(word), word.load(), refunds)
-            }
-            _ => (None, 0, 0),
-        };
-        let taken = Taken::of_word(0, refunds);
-        Self {
-            step,
-            level,
-            word,
-            old,
-            taken,
-        }
-    }
-
-    /// Whether the step has room for the call. It writes to no budget.
-    #[inline(always)]
-    pub(super) fn check(&mut self, budgets: &[Budget<'a>], call: Call) -> bool {
-        if let Step::Linear(LinearStep { linear, .. }) = self.step
-            && let Some(cost) = call.cost.as_number()
-            && linear.covers(call.now, cost)
-        {
-            let taken = linear.propose(self.old, self.taken.receipt, call.now, cost);
-            return taken.map(|taken| self.taken = taken).is_some();
-        }
-        self.check_other(budgets, call.clock, call.now, call.cost)
-    }
-
-    #[inline(never)]
-    fn check_other(
-        &mut self,
-        budgets: &[Budget<'a>],
-        clock: &Clock,
-        now: u64,
-        cost: CostRef,
-    ) -> bool {
-        let budget = &budgets[self.level];
-        let now = &mut Call { clock, now, cost }.time(budget);
-        self.word = None;
-        match self.step {
-            Step::Linear(LinearStep { rule, .. }) | Step::Meter(rule) => {
-                rule.check(budget.hot(), now, cost)
-            }
-            Step::Hold(most) => {
-                let word = budget.slot.held().packed_word();
-                self.old = word.load();
-                if let Some(cost) = cost.as_number()
-                    && let Some(new) = HeldLeases::propose(self.old, cost, *most)
-                {
-                    (self.word, self.taken) =
-                        (Some(word), Taken::of_word(new, Width::Packed as u64));
-                }
-                true
-            }
-            Step::Held(rule) => has_room_beside_held(rule, budget, now.get(), rule.amount(cost)),
-            Step::Feedback => budget.feedback().is_none_or(|it| it.fits(now.get(), cost)),
-            Step::Controller => {
-                (budget.controller()).is_none_or(|it| it.fits(now.get(), budget.held(&Unit::Calls)))
-            }
-        }
-    }
-
-    /// Takes the call's share if it is still there.
-    #[inline(always)]
-    pub(super) fn take(&mut self, budgets: &[Budget], call: Call) -> bool {
-        self.word
-            .is_some_and(|word| word.cas(self.old, self.taken.last))
-            || self.take_other(budgets, call.clock, call.now, call.cost)
-    }
-
-    #[inline(never)]
-    fn take_other(&mut self, budgets: &[Budget], clock: &Clock, now: u64, cost: CostRef) -> bool {
-        let budget = &budgets[self.level];
-        let now = &mut Call { clock, now, cost }.time(budget);
-        if self.word.is_some() {
-            // Another call was quicker.
-            cold_path();
-            Backoff::new().spin();
-        }
-        let taken = match self.step {
-            Step::Linear(LinearStep { rule, .. }) | Step::Meter(rule) => {
-                rule.take(budget.hot(), budget.refunds()[rule.index].load(), now, cost)
-            }
-            Step::Hold(most) => {
-                let width = budget.hold(cost, *most);
-                width.map(|width| Taken::of_word(0, width as u64))
-            }
-            // The lease is among those held by now.
-            Step::Held(rule) => return has_room_beside_held(rule, budget, now.get(), 0),
-            Step::Feedback => return budget.feedback().is_none_or(|it| it.take(now.get(), cost)),
-            Step::Controller => {
-                let others = budget.held(&Unit::Calls).saturating_sub(1);
-                return (budget.controller()).is_none_or(|it| it.take(now.get(), cost, others));
-            }
-        };
-        taken.map(|taken| self.taken = taken).is_some()
-    }
-}
-
-/// A release fills its window before it leaves those held, and this reads them in the opposite
-/// order, so a permit is always seen in one.
 #[inline(always)]
-fn has_room_beside_held(rule: &Rule, budget: &Budget, now: u64, amount: u64) -> bool {
-    let amount = budget.held_against(rule).saturating_add(amount);
-    rule.fits(budget.hot(), now, amount)
+pub(super) fn swap(word: &Word, old: u64, new: u64) -> bool {
+    word.cas(old, new) || {
+        // Another call was quicker.
+        cold_path();
+        Backoff::new().spin();
+        false
+    }
+}
+
+#[inline(never)]
+fn check_meter(rule: &Rule, budget: &Budget, call: &Call) -> bool {
+    rule.check(budget.hot(), &mut call.time(budget), call.cost)
+}
+
+#[inline(never)]
+fn take_meter(
+    rule: &Rule,
+    budget: &Budget,
+    call: &Call,
+    charge: Option<&mut Charge>,
+) -> Option<u64> {
+    let (hot, now) = (budget.hot(), &mut call.time(budget));
+    let taken = rule.take(hot, budget.refunds()[rule.index].load(), now, call.cost)?;
+    if let Some(charge) = charge {
+        let status = explain::status_after(rule, hot, now.get(), taken, rule.amount(call.cost));
+        charge.add_limit(rule, taken.receipt, status);
+    }
+    Some(taken.receipt)
+}
+
+#[inline(never)]
+fn hold(most: &MaxHeld, budget: &Budget, call: &Call, charge: Option<&mut Charge>) -> Option<u64> {
+    let width = budget.hold(call.cost, *most)?;
+    if let Some(charge) = charge {
+        charge.levels.push(LevelCharge::new(budget, width));
+    }
+    Some(width as u64)
+}
+
+/// The lease is among those held by now. Its release gives the receipt.
+#[inline(never)]
+fn take_place(
+    rule: &Rule,
+    budget: &Budget,
+    call: &Call,
+    charge: Option<&mut Charge>,
+) -> Option<u64> {
+    let held = held_if_room(rule, budget, call, 0)?;
+    if let Some(charge) = charge {
+        let status = explain::status(rule, budget.hot(), call.time(budget).get(), held);
+        charge.add_limit(rule, 0, status);
+    }
+    Some(0)
+}
+
+/// What is held against `rule`, if `amount` fits beside that. A release fills its window before it
+/// leaves those held, and this reads them in the opposite order, so a permit is always seen in one.
+#[inline(never)]
+fn held_if_room(rule: &Rule, budget: &Budget, call: &Call, amount: u64) -> Option<u64> {
+    let held = budget.held_against(rule);
+    let amount = held.saturating_add(amount);
+    (rule.fits(budget.hot(), call.time(budget).get(), amount)).then_some(held)
+}
+
+#[inline(never)]
+fn check_feedback(budget: &Budget, call: &Call) -> bool {
+    (budget.feedback()).is_none_or(|it| it.fits(call.time(budget).get(), call.cost))
+}
+
+#[inline(never)]
+fn take_feedback(budget: &Budget, call: &Call) -> Option<u64> {
+    let take = |it: &Quotas| it.take(call.time(budget).get(), call.cost);
+    budget.feedback().is_none_or(take).then_some(0)
+}
+
+#[inline(never)]
+fn check_controller(budget: &Budget, call: &Call) -> bool {
+    let fits = |it: &Controller| it.fits(call.time(budget).get(), budget.held(&Unit::Calls));
+    budget.controller().is_none_or(fits)
+}
+
+#[inline(never)]
+fn take_controller(budget: &Budget, call: &Call) -> Option<u64> {
+    let others = budget.held(&Unit::Calls).saturating_sub(1);
+    let take = |it: &Controller| it.take(call.time(budget).get(), call.cost, others);
+    budget.controller().is_none_or(take).then_some(0)
 }

@@ -6,7 +6,7 @@
 use strength_reduce::StrengthReducedU64;
 
 use super::supply::Supply;
-use super::{Linear, Spent, State, Taken};
+use super::{Covered, Linear, Spent, State, Taken};
 use crate::sys::clock::Now;
 use crate::sys::sync::{Backoff, Word, cold_path};
 
@@ -101,12 +101,14 @@ impl Bucket {
             self.depth
         } / unit;
         Some(Linear {
-            origin: origin.wrapping_sub(offset),
-            span: Linear::MAX_SPAN.min(horizon / 2),
-            max_cost: if weighted || most == 0 {
-                most
-            } else {
-                u64::MAX
+            covered: Covered {
+                start: origin.wrapping_sub(offset),
+                span: Linear::MAX_SPAN.min(horizon / 2),
+                max_cost: if weighted || most == 0 {
+                    most
+                } else {
+                    u64::MAX
+                },
             },
             rate,
             inverse,
@@ -318,6 +320,11 @@ impl Bucket {
             0 => 0,
             word => self.supply.reaches(word),
         }
+    }
+
+    /// When its supply reaches `parts`.
+    pub(crate) fn reaches(&self, parts: u64) -> u64 {
+        self.supply.reaches(parts)
     }
 
     pub(super) fn spent(&self, hot: &[Word], now: u64) -> Spent {

@@ -5,24 +5,51 @@
 
 use strength_reduce::StrengthReducedU64;
 
-use super::Taken;
 use super::supply::POINT;
 use crate::scale::Scale;
 
+/// Costs from 1 to a maximum, and a span of times by the limiter's clock.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Linear {
-    /// The time by the limiter's clock at which the supply was zero.
-    pub(super) origin: u64,
-    /// For how long after that it is covered.
+pub(crate) struct Covered {
+    pub(super) start: u64,
     pub(super) span: u64,
     pub(super) max_cost: u64,
+}
+
+impl Covered {
+    pub(crate) const ALL: Self = Self {
+        start: 0,
+        span: u64::MAX,
+        max_cost: u64::MAX,
+    };
+
+    #[inline(always)]
+    pub(crate) fn contains(&self, now: u64, cost: u64) -> bool {
+        cost.wrapping_sub(1) < self.max_cost && now.wrapping_sub(self.start) < self.span
+    }
+
+    /// What both cover.
+    pub(crate) fn and(self, other: Self) -> Self {
+        let end = |it: Self| it.start.saturating_add(it.span);
+        let start = self.start.max(other.start);
+        Self {
+            start,
+            span: end(self).min(end(other)).saturating_sub(start),
+            max_cost: self.max_cost.min(other.max_cost),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Linear {
+    /// It starts when the supply was zero.
+    pub(crate) covered: Covered,
     /// Parts per nanosecond, with [`POINT`] fraction bits.
     pub(super) rate: u64,
     pub(super) parts_per_cost: u64,
     pub(super) parts_per_call: u64,
     pub(super) depth: u64,
-    /// The most that the bucket may lack for a call to pass is this, less so much for each of its
-    /// cost. Under a paced limit only the calls before it must fit.
+    /// The [slack](Self::slack) is this, less so much for each of a call's cost. Under a paced limit only the calls before it must fit.
     pub(super) slack: u64,
     pub(super) slack_per_cost: u64,
     pub(super) is_paced: bool,
@@ -42,55 +69,39 @@ impl Linear {
 
     #[inline(always)]
     pub(crate) fn covers(&self, now: u64, cost: u64) -> bool {
-        cost.wrapping_sub(1) < self.max_cost && now.wrapping_sub(self.origin) < self.span
+        self.covered.contains(now, cost)
     }
 
+    /// The most that the bucket may lack for a call of `cost` to pass.
     #[inline(always)]
-    fn slack(&self, cost: u64) -> u64 {
+    pub(crate) fn slack(&self, cost: u64) -> u64 {
         self.slack - cost * self.slack_per_cost
     }
 
-    /// What a call that it [covers](Self::covers) would make of the word `old`, if it fits.
+    /// What a call that it [covers](Self::covers) would make of the word `old`, if it fits. The
+    /// receipt is that plus the refunds.
     #[inline(always)]
-    pub(crate) fn propose(&self, old: u64, refunds: u64, now: u64, cost: u64) -> Option<Taken> {
-        let supply = self.supply(now.wrapping_sub(self.origin));
-        (old <= self.slack(cost) + supply).then(|| {
-            let last = old.max(supply) + cost * self.parts_per_cost + self.parts_per_call;
-            Taken {
-                receipt: last.wrapping_add(refunds),
-                used: last - supply,
-                last,
-            }
-        })
+    pub(crate) fn propose(&self, old: u64, now: u64, cost: u64) -> Option<u64> {
+        let supply = self.supply(now.wrapping_sub(self.covered.start));
+        (old <= self.slack(cost) + supply)
+            .then(|| old.max(supply) + cost * self.parts_per_cost + self.parts_per_call)
     }
 
-    /// The permits that `word` leaves at `now`, and the nanoseconds until it is full.
+    /// The permits that `word` leaves at `now`.
     #[inline(always)]
-    pub(crate) fn status(&self, word: u64, now: u64) -> Option<(u64, u64)> {
-        let lacking = word.saturating_sub(self.supply(now.wrapping_sub(self.origin)));
-        let own_turn = u64::from(self.is_paced);
-        let left = self
-            .depth
-            .checked_sub(lacking)
-            .map_or(0, |room| room / self.unit + own_turn);
-        Some((left, self.until(word, now)?))
-    }
-
-    /// The nanoseconds until a call that `word` has no room for fits.
-    #[inline(always)]
-    pub(crate) fn wait(&self, word: u64, now: u64, cost: u64) -> Option<u64> {
-        self.until(word - self.slack(cost), now)
+    pub(crate) fn remaining(&self, word: u64, now: u64) -> u64 {
+        let lacking = word.saturating_sub(self.supply(now.wrapping_sub(self.covered.start)));
+        let room = self.depth.checked_sub(lacking);
+        room.map_or(0, |room| room / self.unit + u64::from(self.is_paced))
     }
 
     /// The nanoseconds until the supply reaches `parts`. `None` if that time is not covered.
     #[inline(always)]
-    fn until(&self, parts: u64, now: u64) -> Option<u64> {
-        // The estimate is at most two short.
-        let mut elapsed = Some(self.inverse.times(parts)).filter(|&it| it < self.span)?;
-        while self.supply(elapsed) < parts {
-            elapsed += 1;
-        }
-        Some(elapsed.saturating_sub(now.wrapping_sub(self.origin)))
+    pub(crate) fn until(&self, parts: u64, now: u64) -> Option<u64> {
+        // The estimate is exact, or one short.
+        let estimate = Some(self.inverse.times(parts)).filter(|&it| it < self.covered.span)?;
+        let elapsed = estimate + u64::from(self.supply(estimate) < parts);
+        Some(elapsed.saturating_sub(now.wrapping_sub(self.covered.start)))
     }
 }
 
@@ -127,23 +138,21 @@ mod tests {
                 now += random.u64(..1 << 42) >> random.u32(..42);
                 let cost = random.u64(..) >> random.u32(..64).max(random.u32(..64));
                 if linear.covers(now, cost) {
-                    let proposed = linear.propose(hot[0].load(), 7, now, cost);
+                    let proposed = linear.propose(hot[0].load(), now, cost);
                     let fits = meter.fits(&hot, now + offset, rule.amount(cost.into()));
                     let time = &mut Now::at(&clock, now + offset);
+                    let taken = meter.take(&hot, 7, time, rule.amount(cost.into()));
                     assert_eq!(
-                        proposed,
-                        fits.then(|| meter.take(&hot, 7, time, rule.amount(cost.into())))
-                            .flatten()
+                        (fits, proposed.map(|word| (word, word + 7))),
+                        (taken.is_some(), taken.map(|it| (it.last, it.receipt)))
                     );
                     outcomes[usize::from(fits)] += 1;
                     let (word, time) = (hot[0].load(), now + offset);
-                    if let Some(status) = linear.status(word, now) {
-                        assert_eq!(
-                            status,
-                            (meter.available(&hot, time), meter.full_at(&hot) - time)
-                        );
+                    assert_eq!(linear.remaining(word, now), meter.available(&hot, time));
+                    if let Some(full_in) = linear.until(word, now) {
+                        assert_eq!(full_in, meter.full_at(&hot) - time);
                     }
-                    if !fits && let Some(wait) = linear.wait(word, now, cost) {
+                    if !fits && let Some(wait) = linear.until(word - linear.slack(cost), now) {
                         assert_eq!(
                             wait,
                             meter.fits_at(&hot, time, rule.amount(cost.into())) - time

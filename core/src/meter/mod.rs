@@ -13,7 +13,7 @@ mod sliding_window;
 mod supply;
 
 pub(crate) use bucket::Bucket;
-pub(crate) use linear::Linear;
+pub(crate) use linear::{Covered, Linear};
 pub(crate) use rules::{Rule, Rules};
 pub(crate) use siblings::Reading;
 pub(crate) use sliding_log::SlidingLog;
@@ -42,21 +42,9 @@ pub(crate) struct Taken {
     /// What the meter needs in order to refund this grant.
     pub(crate) receipt: u64,
     /// What was in use just after it, in the meter's own unit.
-    used: u64,
+    pub(crate) used: u64,
     /// The word, time or segment that tells when the last of that comes back.
     pub(crate) last: u64,
-}
-
-impl Taken {
-    /// For what is not a meter, and has only a word to swap in.
-    #[inline(always)]
-    pub(crate) fn of_word(last: u64, receipt: u64) -> Self {
-        Self {
-            receipt,
-            used: 0,
-            last,
-        }
-    }
 }
 
 /// An exact number of permits: `parts / parts_per_permit`.

@@ -175,6 +175,12 @@ impl SlidingWindow {
     #[inline]
     fn amount(&self, hot: &[Word], segment: u64) -> u64 {
         let (cell, empty) = self.cell(hot, segment);
+        self.amount_in(cell, empty)
+    }
+
+    /// What `cell` holds for the lap in which it is `empty`.
+    #[inline(always)]
+    fn amount_in(&self, cell: &Word, empty: u64) -> u64 {
         let amount = cell.load().wrapping_sub(empty);
         if amount <= self.max_amount { amount } else { 0 }
     }
@@ -211,9 +217,15 @@ impl SlidingWindow {
 
     #[inline(never)]
     fn sum_cells(&self, hot: &[Word], span: Span) -> u64 {
-        self.contents(hot)
-            .filter(|(segment, _)| (span.oldest..span.open).contains(segment))
-            .fold(0, |sum, (_, amount)| sum.saturating_add(amount))
+        let (lap, oldest) = StrengthReducedU64::div_rem(span.oldest, self.cells);
+        let (wrapped, from_oldest) = hot[CELLS..].split_at(oldest as usize);
+        let sum = |cells: &[Word], count: usize, lap: u64| {
+            let amount = |cell| self.amount_in(cell, lap << self.amount_bits);
+            (cells.iter().take(count).map(amount)).fold(0, u64::saturating_add)
+        };
+        let closed = (span.open - span.oldest) as usize;
+        let rest = closed.saturating_sub(from_oldest.len());
+        sum(from_oldest, closed, lap).saturating_add(sum(wrapped, rest, lap + 1))
     }
 
     fn invalidate(hot: &[Word]) {

@@ -175,12 +175,9 @@ impl Supply {
     pub(super) fn reaches(&self, parts: u64) -> u64 {
         let elapsed = match self.shape {
             Shape::Smooth { rate, inverse } => {
-                // The estimate is at most two short.
-                let mut elapsed = inverse.times(parts);
-                while elapsed <= self.horizon && rate.times(elapsed) < parts {
-                    elapsed += 1;
-                }
-                elapsed
+                // The estimate is exact, or one short.
+                let estimate = inverse.times(parts);
+                estimate + u64::from(estimate <= self.horizon && rate.times(estimate) < parts)
             }
             Shape::Steps { period, count, .. } => {
                 div_ceil(parts, count).saturating_mul(period.get())

@@ -39,9 +39,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use block::{Block, BlockId};
-pub(crate) use held::{HeldLeases, MaxHeld, Width};
+pub(crate) use held::{MaxHeld, Width};
 pub(crate) use identity::{Identity, MAX_NAME_BYTES};
-use layout::{Layout, MULTIPLIER, WAYS, scale_down};
+use layout::{Layout, MULTIPLIER, WAYS};
 pub(crate) use memory::MemoryName;
 use name::{InUse, Name, Trouble};
 use once_cell::race::OnceBox;
@@ -49,6 +49,7 @@ pub(crate) use open::{MAX_KEYS, Request, UpdatedSlot};
 use pins::Pins;
 pub(crate) use shared_charge::SharedReceipt;
 pub(crate) use siblings::SharedBudget;
+use slot::Set;
 pub(crate) use slot::{SlotField, SlotId, SlotRef};
 pub(crate) use sparse::Sparse;
 use tag::{Phase, Tag};
@@ -145,27 +146,23 @@ impl Table {
         SlotRef::read(block, id.index as usize)
     }
 
-    /// The key's set in each level that has its memory, as a block and a first index.
+    /// The key's set in each level that has its memory.
     #[inline(always)]
-    fn sets_of(&self, hash: u64) -> impl Iterator<Item = (&Block, usize)> {
+    fn sets_of(&self, hash: u64) -> impl Iterator<Item = Set<'_>> {
         let (mut mixed, levels) = (hash, self.field(TableField::Levels).load());
-        self.levels
-            .iter()
-            .take(levels as usize)
-            .map_while(move |level| {
-                let block = level.get()?;
-                mixed = mixed.wrapping_mul(MULTIPLIER);
-                Some((block, scale_down(mixed, block.tags.len() / WAYS) * WAYS))
-            })
+        let levels = &self.levels[..self.levels.len().min(levels as usize)];
+        levels.iter().map_while(move |level| {
+            mixed = mixed.wrapping_mul(MULTIPLIER);
+            Some(Set::picked(level.get()?, mixed))
+        })
     }
 
     /// The first slot that is tagged for the key, in any phase, and that `accept` takes.
     #[inline(always)]
     fn search(&self, hash: u64, accept: impl Fn(SlotRef) -> bool) -> Option<SlotRef<'_>> {
-        for (block, first) in self.sets_of(hash) {
+        for set in self.sets_of(hash) {
             let mut tag = Tag(0);
-            for (index, word) in (first..).zip(block.tags[first..].first_chunk::<WAYS>()?) {
-                let slot = SlotRef::with_word(block, index, word);
+            for slot in set.slots() {
                 if slot.tag.is_for(hash) && accept(slot) {
                     return Some(slot);
                 }
@@ -182,7 +179,7 @@ impl Table {
     /// Has the processor start to fetch the tags that a search for the key will read.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u64) {
-        (self.sets_of(hash)).for_each(|(block, first)| prefetch(&block.tags[first..]));
+        self.sets_of(hash).for_each(|set| prefetch(set.tags));
     }
 
     /// The slot to spend from: the key's own, a new one if there is room, or its overflow budget.
@@ -238,13 +235,9 @@ impl Table {
     /// The key's slot if it is live, as it nearly always is.
     #[inline(always)]
     fn find_live(&self, hash: u64) -> Option<SlotRef<'_>> {
-        for (block, first) in self.sets_of(hash) {
-            let tags = block.tags.get(first..)?.first_chunk::<WAYS>()?;
-            for (index, word) in (first..).zip(tags) {
-                let slot = SlotRef::with_word(block, index, word);
-                if slot.tag.has_hash(hash) {
-                    return (slot.tag.phase() == Phase::Live).then_some(slot);
-                }
+        for set in self.sets_of(hash) {
+            if let Some(slot) = set.slots().find(|slot| slot.tag.is_live_for(hash)) {
+                return Some(slot);
             }
         }
         None

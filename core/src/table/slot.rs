@@ -2,6 +2,7 @@
 
 use super::block::{Block, BlockId, COUNTS};
 use super::held::HeldLeases;
+use super::layout::{WAYS, scale_down};
 use super::tag::{Phase, Tag};
 use crate::sys::fork::ProcessCount;
 use crate::sys::memory::Words;
@@ -63,6 +64,38 @@ impl SlotId {
     }
 }
 
+/// The slots in which a key may live in one level.
+#[derive(Clone, Copy)]
+pub(super) struct Set<'a> {
+    block: &'a Block,
+    number: usize,
+    pub(super) tags: &'a [Word; WAYS],
+}
+
+impl<'a> Set<'a> {
+    /// The one that the high bits of `mixed` pick.
+    #[inline(always)]
+    pub(super) fn picked(block: &'a Block, mixed: u64) -> Self {
+        let sets = block.tags.as_chunks().0;
+        let number = scale_down(mixed, sets.len());
+        Self {
+            block,
+            number,
+            tags: &sets[number],
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(self, way: usize) -> SlotRef<'a> {
+        SlotRef::with_word(self.block, self.number * WAYS + way, &self.tags[way])
+    }
+
+    #[inline(always)]
+    pub(super) fn slots(self) -> impl Iterator<Item = SlotRef<'a>> {
+        (0..WAYS).map(move |way| self.slot(way))
+    }
+}
+
 /// A slot, and the tag that it had when it was found.
 #[derive(Clone, Copy)]
 pub(crate) struct SlotRef<'a> {
@@ -80,20 +113,20 @@ impl<'a> SlotRef<'a> {
 
     /// `word` is that of its tag.
     #[inline(always)]
-    pub(super) fn with_word(block: &'a Block, index: usize, word: &'a Word) -> Self {
-        let tag = Tag(word.load());
+    fn with_word(block: &'a Block, index: usize, word: &'a Word) -> Self {
         Self {
             block,
             index,
             word,
-            tag,
+            tag: Tag(word.load()),
         }
     }
 
     /// The same slot, with the tag that it has now.
     #[inline(always)]
     pub(crate) fn reread(self) -> Self {
-        Self::with_word(self.block, self.index, self.word)
+        let tag = Tag(self.word.load());
+        Self { tag, ..self }
     }
 
     #[inline(always)]

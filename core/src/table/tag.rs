@@ -42,6 +42,11 @@ impl Tag {
     }
 
     #[inline(always)]
+    pub(super) fn is_live_for(self, hash: u64) -> bool {
+        (self.0 ^ (hash | PHASE)) & (HASH | PHASE) == 0
+    }
+
+    #[inline(always)]
     pub(super) fn has_hash(self, hash: u64) -> bool {
         (self.0 ^ hash) & HASH == 0
     }
