@@ -43,6 +43,12 @@ mod sealed {
 
 use sealed::Encode;
 
+/// Whether a key is within [`MAX_KEY_BYTES`].
+#[inline(always)]
+pub(crate) fn fits(key: &(impl Key + ?Sized)) -> bool {
+    key.size() <= MAX_KEY_BYTES
+}
+
 /// The secret of one table's hash, without which nobody can choose keys that collide.
 #[derive(Clone, Copy)]
 pub(crate) struct Secret(pub(crate) u64, pub(crate) u64);
@@ -63,7 +69,7 @@ impl Secret {
     /// The key's SipHash-1-3, or `None` if it is too long.
     #[inline]
     pub(crate) fn hash(self, key: &(impl Key + ?Sized)) -> Option<u64> {
-        if key.size() > MAX_KEY_BYTES {
+        if !fits(key) {
             return None;
         }
         if let Some(bytes) = key.as_plain() {

@@ -2,117 +2,120 @@
 //!
 //! Each pass has the processor fetch what the next will read, so the keys' cache misses overlap.
 //!
-//! A pass has up to 64 keys, and under one `burst` or `paced` limit they share a reading of the
-//! clock. Keys that have no slot yet, and those under `concurrent` or `from release`, gain nothing
-//! over a loop.
-
-use arrayvec::ArrayVec;
+//! A pass has up to 64 keys, which share a reading of the clock. Those under `concurrent` or
+//! `from release`, or in a backend, gain nothing over a loop.
 
 use super::attempt::{Budgets, Verdict, attempt};
 use super::budget::Budget;
-use super::plan::Plan;
-use super::step::Call;
-use super::{Chain, call};
-use crate::Key;
+use super::fast::Single;
+use super::{Chain, Node, call};
+use crate::key::{self, Key};
 use crate::limit::CostRef;
-use crate::sys::memory::prefetch;
-use crate::table::SlotRef;
-
-/// The most budgets in one round of the passes.
-const BATCH: usize = 64;
+use crate::table::{BATCH, Found};
 
 /// Decides for each of `keys`, which the first `keyed` levels of `template` get, and counts the
 /// calls. The answers are those that one call after another would get.
 pub(crate) fn allow_each(
     template: &Chain,
     keyed: usize,
-    keys: &[impl Key],
+    mut keys: &[impl Key],
     cost: CostRef,
-    passed: &mut [bool],
+    mut passed: &mut [bool],
 ) {
     let plan = &*template.plan;
-    let round = BATCH / plan.nodes.len();
-    for (keys, passed) in keys.chunks(round).zip(passed.chunks_mut(round)) {
-        let mut hashes = ArrayVec::<u64, BATCH>::new();
+    while let [first, ..] = keys {
         // A round trip or a lease costs more than batching saves.
-        if !plan.allow_needs_lease {
-            hash(template, keyed, keys, &mut hashes);
+        let most = if plan.allow_needs_lease {
+            0
+        } else {
+            BATCH / plan.nodes.len()
+        };
+        let round = keys.iter().take(most);
+        let round = &keys[..round.take_while(|key| key::fits(key)).count()];
+        let hash_of = |node: &Node, key: usize| node.table.hash(&round[key]);
+        match round.len() {
+            0 => passed[0] = call::allow_key(template, keyed, first, cost),
+            count => decide_round(template, keyed, &hash_of, cost, &mut passed[..count]),
         }
-        let alone = |index: usize| call::answer_for_key(template, keyed, &keys[index], cost);
-        decide_round(plan, &hashes, cost, passed, &alone);
+        let decided = round.len().max(1);
+        (keys, passed) = (&keys[decided..], &mut passed[decided..]);
     }
 }
 
-/// Each key's hash at each level, as far as the first key that is too long.
+/// A key is decided alone if its budgets are not ordinary, or have changed since they were found.
+/// So is a key with no slot, since giving it one early could take an earlier key's.
 #[inline(always)]
-fn hash(template: &Chain, keyed: usize, keys: &[impl Key], hashes: &mut ArrayVec<u64, BATCH>) {
-    for key in keys {
-        for (level, (node, mut hash)) in template.as_ref().levels().enumerate() {
-            if level < keyed {
-                let Some(own) = node.table.hash(key) else {
-                    return;
-                };
-                hash = own;
-                node.table.prefetch(hash);
-            }
-            hashes.push(hash);
-        }
-    }
-}
-
-/// `alone` decides for a key whose budgets are not ordinary, or have changed since they were found.
-/// It also gets a key with no slot, since giving it one early could take an earlier key's.
 fn decide_round(
-    plan: &Plan,
-    hashes: &[u64],
+    template: &Chain,
+    keyed: usize,
+    hash_of: &impl Fn(&Node, usize) -> Option<u64>,
     cost: CostRef,
     passed: &mut [bool],
-    alone: &dyn Fn(usize) -> bool,
 ) {
-    let (depth, mut slots) = (plan.nodes.len(), [None; BATCH]);
-    for ((node, &hash), slot) in plan.nodes.iter().cycle().zip(hashes).zip(&mut slots) {
-        *slot = node
-            .table
-            .find(hash)
-            .inspect(|it| prefetch(it.hot_onwards()));
+    // All the keys at the first level, then all at the second, and so on.
+    let mut found = [(0, None); BATCH];
+    let levels = template
+        .as_ref()
+        .levels()
+        .zip(found.chunks_mut(passed.len()));
+    for (level, ((node, fixed), found)) in levels.enumerate() {
+        let own = |key| (level < keyed).then(|| hash_of(node, key)).flatten();
+        node.table
+            .find_each(&|key| own(key).unwrap_or(fixed), found);
     }
-    let first_word = |slot: &Option<SlotRef>| Some((*slot)?.hot_onwards().first()?.load());
-    let mut words = [0; BATCH];
-    for (word, slot) in words.iter_mut().zip(&slots) {
-        *word = first_word(slot).unwrap_or(0);
-    }
-    let call = plan.call(cost);
-    for (index, passed) in passed.iter_mut().enumerate() {
-        let own = index * depth..(index + 1) * depth;
-        let answer = match plan.single.as_ref().zip(cost.as_number()) {
-            Some((single, cost)) => slots[index].filter(|it| it.is_unchanged()).and_then(
-                #[inline(always)]
-                |slot| {
-                    let now = |word| {
-                        if word == words[index] {
-                            call.now
-                        } else {
-                            plan.clock.now()
-                        }
-                    };
-                    single.allow_in(plan, hashes[index], slot, now, cost)
-                },
-            ),
-            None => (hashes.get(own.clone()))
-                .and_then(|hashes| attempt_on(plan, hashes, &slots[own], call)),
-        };
-        *passed = answer.unwrap_or_else(|| alone(index));
-        plan.count(*passed);
+    match template.plan.single.as_ref().zip(cost.as_number()) {
+        Some((single, cost)) => decide_single(template, single, &found, cost, passed),
+        None => decide_chains(template, &found, cost, passed),
     }
 }
 
-/// A grant on the time of `call`. A refusal does not count, since its words may be newer than that.
-#[inline(never)]
-fn attempt_on(plan: &Plan, hashes: &[u64], slots: &[Option<SlotRef>], call: Call) -> Option<bool> {
-    let mut budgets = Budgets::new();
-    for ((node, &hash), &slot) in plan.nodes.iter().zip(hashes).zip(slots) {
-        let slot = slot.filter(|it| it.is_unchanged())?;
-        budgets.push(Budget::ordinary(node, hash, slot, node.flags.word(hash))?);
+fn decide_single(
+    template: &Chain,
+    single: &Single,
+    found: &[Found],
+    cost: u64,
+    passed: &mut [bool],
+) {
+    let (plan, mut words) = (&*template.plan, [0; BATCH]);
+    for (word, (_, slot)) in words.iter_mut().zip(found) {
+        *word = slot
+            .and_then(|it| Some(it.hot_onwards().first()?.load()))
+            .unwrap_or(0);
     }
-    (attempt(plan, &budgets, &plan.allow_steps, &call, None) == Verdict::Granted).then_some(true)
+    let shared_now = plan.clock.now();
+    for ((&(hash, slot), &word), passed) in found.iter().zip(&words).zip(passed) {
+        let now = |old| {
+            if old == word {
+                shared_now
+            } else {
+                plan.clock.now()
+            }
+        };
+        if let Some(slot) = slot
+            && let Some(answer) = single.allow_in(plan, hash, slot, now, cost)
+        {
+            plan.count(answer);
+            *passed = answer;
+        } else {
+            *passed = call::allow_hash(template, single, hash, cost);
+        }
+    }
+}
+
+fn decide_chains(template: &Chain, found: &[Found], cost: CostRef, passed: &mut [bool]) {
+    let (plan, count) = (&*template.plan, passed.len());
+    let call = plan.call(cost);
+    for (key, passed) in passed.iter_mut().enumerate() {
+        let levels = || plan.nodes.iter().zip(found[key..].iter().step_by(count));
+        let mut budgets = Budgets::new();
+        budgets.extend(levels().map_while(|(node, &(hash, slot))| {
+            let slot = slot.filter(|it| it.is_unchanged())?;
+            Budget::ordinary(node, hash, slot, node.flags.word(hash))
+        }));
+        // A refusal does not count, since the words may be newer than the time.
+        *passed = budgets.len() == plan.nodes.len()
+            && attempt(plan, &budgets, &plan.allow_steps, &call, None) == Verdict::Granted
+            || call::decide_for_hashes(template, levels().map(|(_, it)| it.0), cost);
+        plan.count(*passed);
+    }
 }

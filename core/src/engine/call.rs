@@ -32,29 +32,45 @@ pub(crate) fn allow(chain: ChainRef, cost: CostRef) -> bool {
 /// The same with `key` at the first `keyed` levels of `template`. A key that is too long is refused.
 #[inline]
 pub(crate) fn allow_key(template: &Chain, keyed: usize, key: &impl Key, cost: CostRef) -> bool {
-    let passed = answer_for_key(template, keyed, key, cost);
-    template.plan.count(passed);
+    let plan = &*template.plan;
+    if let Some((single, cost)) = plan.single.as_ref().zip(cost.as_number())
+        && let Some(hash) = single.node.table.hash(key)
+    {
+        return allow_hash(template, single, hash, cost);
+    }
+    decide_for_key(template, keyed, key, cost)
+}
+
+/// The same for a key's hash, under a single limit.
+#[inline(never)]
+pub(super) fn allow_hash(template: &Chain, single: &Single, hash: u64, cost: u64) -> bool {
+    let plan = &*template.plan;
+    let passed = match single.allow_key(plan, hash, cost) {
+        Some(passed) => passed,
+        None => decide_for_hashes(template, [hash], cost.into()),
+    };
+    plan.count(passed);
     passed
 }
 
-/// The same, uncounted.
-#[inline(always)]
-pub(super) fn answer_for_key(
+/// `allow` with `hashes` at the first levels of a `template` that has no backend, uncounted.
+#[inline(never)]
+pub(super) fn decide_for_hashes(
     template: &Chain,
-    keyed: usize,
-    key: &impl Key,
+    hashes: impl IntoIterator<Item = u64>,
     cost: CostRef,
 ) -> bool {
-    let plan = &*template.plan;
-    let quick =
-        |(single, cost): (&Single, u64)| single.allow_key(plan, single.node.table.hash(key)?, cost);
-    let answer = plan.single.as_ref().zip(cost.as_number()).and_then(quick);
-    answer.unwrap_or_else(|| decide_for_key(template, keyed, key, cost))
+    let mut keys = template.keys.clone();
+    (keys.hashes.iter_mut().zip(hashes)).for_each(|(place, hash)| *place = hash);
+    let (plan, keys) = (&template.plan, &keys);
+    decide::allow(ChainRef { plan, keys }, cost)
 }
 
 #[inline(never)]
 fn decide_for_key(template: &Chain, keyed: usize, key: &impl Key, cost: CostRef) -> bool {
-    template.with_key(key, keyed, |chain| decide::allow(chain, cost)) == Some(true)
+    let passed = template.with_key(key, keyed, |chain| decide::allow(chain, cost)) == Some(true);
+    template.plan.count(passed);
+    passed
 }
 
 /// `allow` as a lease that is released at once.

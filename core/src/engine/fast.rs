@@ -17,6 +17,7 @@ use super::{ChainRef, Lease, Node, explain};
 use crate::meter::{Linear, Meter, Rule};
 use crate::refusal::{LimitStatus, Reason, Refusal};
 use crate::sys::clock::Now;
+use crate::sys::memory::prefetch;
 use crate::sys::sync::{Word, cold, cold_path};
 use crate::table::{MaxHeld, SlotRef, Width};
 
@@ -144,7 +145,7 @@ impl Single {
     #[inline(always)]
     pub(super) fn allow(&self, chain: ChainRef, cost: u64) -> Option<bool> {
         match self.node.table.is_keyed() {
-            true => self.allow_key(chain.plan, chain.keys.hashes[0], cost),
+            true => self.allow_view(chain.plan, chain.keys.hashes[0], cost),
             false => self.allow_plain(chain.plan, cost),
         }
     }
@@ -154,8 +155,13 @@ impl Single {
         self.allow_by_meter(plan, only_slot(&self.node), cost)
     }
 
-    /// For the key with `hash`.
     #[inline(never)]
+    fn allow_view(&self, plan: &Plan, hash: u64, cost: u64) -> Option<bool> {
+        self.allow_key(plan, hash, cost)
+    }
+
+    /// For the key with `hash`.
+    #[inline(always)]
     pub(super) fn allow_key(&self, plan: &Plan, hash: u64, cost: u64) -> Option<bool> {
         let slot = self.node.table.own_slot(hash, &plan.clock)?;
         self.allow_in(
@@ -190,6 +196,8 @@ impl Single {
     #[inline(never)]
     fn allow_key_by_meter(&self, plan: &Plan, hash: u64, slot: SlotRef, cost: u64) -> Option<bool> {
         let found = (hash, slot, self.node.flags.word(hash));
+        // The words come while the clock is read.
+        prefetch(slot.hot_onwards());
         slot.is_unchanged()
             .then(|| self.allow_by_meter(plan, found, cost))?
     }

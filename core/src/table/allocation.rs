@@ -15,16 +15,19 @@
 //! and are kept until the limiter is dropped. On Linux a large table asks for huge pages where it
 //! will soon use every page.
 
-use super::block::Block;
-use super::layout::{MULTIPLIER, WAYS, scale_down};
+use super::layout::{MULTIPLIER, WAYS};
 use super::name::Name;
 use super::pins::Pins;
+use super::slot::Set;
 use super::tag::Phase;
 use super::{SharedBudget, SlotField, SlotRef, Table};
 use crate::sys::clock::{Clock, Now};
+use crate::sys::memory::prefetch;
 use crate::sys::sync::Backoff;
 
 /// Why a try gave the key no slot.
+// As wide as a word of a slot, or the compiler copies a slot beside it byte by byte.
+#[repr(usize)]
 pub(super) enum Miss {
     /// The key's slot changed under the caller, who must search again.
     Raced,
@@ -70,15 +73,15 @@ fn claim<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<Option<SlotRe
     let (mut mixed, mut level) = (hash, 0);
     while let Some(block) = table.open_level(level, now) {
         mixed = mixed.wrapping_mul(MULTIPLIER);
-        let first = scale_down(mixed, block.tags.len() / WAYS) * WAYS;
-        if let Some(room) = make_room(table, block, first, hash, now)? {
+        let set = Set::picked(block, mixed);
+        if let Some(room) = make_room(table, set, hash, now)? {
             return room
                 .retag(room.tag.claimed_for(hash))
                 .map(Some)
                 .ok_or(Raced);
         }
         // A search ends at a set that was never full, here for lack of space in a file.
-        if SlotRef::read(block, first + WAYS - 1).tag.is_untouched() {
+        if set.slot(WAYS - 1).tag.is_untouched() {
             break;
         }
         level += 1;
@@ -86,24 +89,26 @@ fn claim<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<Option<SlotRe
     Ok(None)
 }
 
-/// A slot to claim in the set that starts at `first`. A free one is better than an idle key's,
-/// since that key may be back at once.
+/// A slot to claim in `set`. A free one is better than an idle key's, since that key may be back at
+/// once.
 #[inline(always)]
 fn make_room<'a>(
     table: &Table,
-    block: &'a Block,
-    first: usize,
+    set: Set<'a>,
     hash: u64,
     now: &mut Now,
 ) -> Result<Option<SlotRef<'a>>, Miss> {
-    let way = |way: usize| SlotRef::read(block, first + way % WAYS);
-    let free = (0..WAYS).map(way).find(|it| it.tag.phase() == Phase::Free);
+    let free = set.slots().find(|it| it.tag.phase() == Phase::Free);
     if let Some(free) = free.filter(|&it| table.reserve_slot(it)) {
         return Ok(Some(free));
     }
+    // Large slots lie far apart, and their cache misses then overlap.
+    if table.layout.slot.is_large() {
+        set.slots().for_each(|it| prefetch(it.hot_onwards()));
+    }
     // Each key starts at a way of its own, so that newcomers do not evict each other.
     let (start, time) = (hash as usize % WAYS, now.get());
-    for slot in (start..start + WAYS).map(way) {
+    for slot in (start..start + WAYS).map(|way| set.slot(way % WAYS)) {
         match slot.tag.phase() {
             Phase::Free if !slot.tag.is_untouched() => return Ok(Some(slot)),
             Phase::Free | Phase::Pending => {}
@@ -121,10 +126,7 @@ fn make_room<'a>(
     // A claim whose process was killed would keep its slot until that key came back. One that is
     // alive just claims again, and this call goes on, so neither can starve.
     if table.is_shared() {
-        for pending in (0..WAYS)
-            .map(way)
-            .filter(|it| it.tag.phase() == Phase::Pending)
-        {
+        for pending in set.slots().filter(|it| it.tag.phase() == Phase::Pending) {
             pending.retag(pending.tag.freed());
         }
     }
@@ -135,18 +137,30 @@ fn make_room<'a>(
 /// another is added to the later one first.
 #[inline(always)]
 fn is_idle(table: &Table, slot: SlotRef, now: u64) -> bool {
-    let hot = slot.hot();
-    let is_full =
-        || (table.rules.with_meters()).all(|(rule, meter)| meter.is_full(rule.hot(hot), now));
     // The first look at the limits spares a busy key's other words from being read.
-    is_full()
-        && slot.held().get(false) == 0
-        && !Pins(slot.field(SlotField::Pins)).any(now)
+    if !is_full(table, slot, now) {
+        return false;
+    }
+    let fields = slot.fields();
+    let field = |field: SlotField| &fields[field as usize];
+    slot.held().get(false) == 0
+        && !Pins(field(SlotField::Pins)).any(now)
         && !(table.rules.awaits_release && table.is_kept_by_a_lease(slot))
-        && !table.is_kept(slot.field(SlotField::KeptUntil).load(), now)
+        && !table.is_kept(field(SlotField::KeptUntil).load(), now)
         && slot.queues().get() == 0
-        && slot.field(SlotField::PausedUntil).load() <= now
-        && (!table.rules.charges_at_release || is_full())
+        && field(SlotField::PausedUntil).load() <= now
+        && (!table.rules.charges_at_release || is_full(table, slot, now))
+}
+
+#[inline(always)]
+fn is_full(table: &Table, slot: SlotRef, now: u64) -> bool {
+    let hot = slot.hot_onwards();
+    for (rule, meter) in table.rules.with_meters() {
+        if !meter.is_full(rule.hot(hot), now) {
+            return false;
+        }
+    }
+    true
 }
 
 /// Makes a pending slot live, unless its key has a better one.

@@ -12,6 +12,7 @@
 #![cfg_attr(any(not(target_os = "linux"), paceline_loom), allow(dead_code))]
 
 mod allocation;
+mod batch;
 mod block;
 mod held;
 mod holders;
@@ -38,6 +39,7 @@ mod turns;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use batch::{BATCH, Found};
 use block::{Block, BlockId};
 pub(crate) use held::{MaxHeld, Width};
 pub(crate) use identity::{Identity, MAX_NAME_BYTES};
@@ -58,8 +60,8 @@ pub(crate) use turns::Turn;
 use crate::key::Secret;
 use crate::meter::{NEVER, Rules};
 use crate::sys::clock::{Clock, Now, Wall};
-use crate::sys::memory::{Words, prefetch};
-use crate::sys::sync::Word;
+use crate::sys::memory::Words;
+use crate::sys::sync::{Word, cold_path};
 
 /// How long a table that could not grow goes without trying again, in nanoseconds.
 const GROWTH_BACKOFF: u64 = 1_000_000_000;
@@ -146,14 +148,19 @@ impl Table {
         SlotRef::read(block, id.index as usize)
     }
 
-    /// The key's set in each level that has its memory.
+    /// The levels that have their memory.
     #[inline(always)]
-    fn sets_of(&self, hash: u64) -> impl Iterator<Item = Set<'_>> {
-        let (mut mixed, levels) = (hash, self.field(TableField::Levels).load());
-        let levels = &self.levels[..self.levels.len().min(levels as usize)];
-        levels.iter().map_while(move |level| {
-            mixed = mixed.wrapping_mul(MULTIPLIER);
-            Some(Set::picked(level.get()?, mixed))
+    fn open_levels(&self) -> impl Iterator<Item = &Block> {
+        let open = self.field(TableField::Levels).load() as usize;
+        (self.levels[..self.levels.len().min(open)].iter()).map_while(OnceBox::get)
+    }
+
+    /// The key's set in each of those.
+    #[inline(always)]
+    fn sets_of(&self, mut hash: u64) -> impl Iterator<Item = Set<'_>> {
+        self.open_levels().map(move |block| {
+            hash = hash.wrapping_mul(MULTIPLIER);
+            Set::picked(block, hash)
         })
     }
 
@@ -163,8 +170,11 @@ impl Table {
         for set in self.sets_of(hash) {
             let mut tag = Tag(0);
             for slot in set.slots() {
-                if slot.tag.is_for(hash) && accept(slot) {
-                    return Some(slot);
+                if slot.tag.has_hash(hash) {
+                    cold_path();
+                    if slot.tag.phase() != Phase::Free && accept(slot) {
+                        return Some(slot);
+                    }
                 }
                 tag = slot.tag;
             }
@@ -174,12 +184,6 @@ impl Table {
             }
         }
         None
-    }
-
-    /// Has the processor start to fetch the tags that a search for the key will read.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, hash: u64) {
-        self.sets_of(hash).for_each(|set| prefetch(set.tags));
     }
 
     /// The slot to spend from: the key's own, a new one if there is room, or its overflow budget.
@@ -223,20 +227,11 @@ impl Table {
         self.find_live(hash).or_else(insert)
     }
 
-    /// The slot to spend from, if finding that changes nothing.
-    #[inline(always)]
-    pub(crate) fn find(&self, hash: u64) -> Option<SlotRef<'_>> {
-        match self.is_keyed() {
-            true => self.find_live(hash),
-            false => Some(self.only_slot()),
-        }
-    }
-
     /// The key's slot if it is live, as it nearly always is.
     #[inline(always)]
     fn find_live(&self, hash: u64) -> Option<SlotRef<'_>> {
         for set in self.sets_of(hash) {
-            if let Some(slot) = set.slots().find(|slot| slot.tag.is_live_for(hash)) {
+            if let Some(slot) = set.live_slot(hash) {
                 return Some(slot);
             }
         }

@@ -94,6 +94,11 @@ impl<'a> Set<'a> {
     pub(super) fn slots(self) -> impl Iterator<Item = SlotRef<'a>> {
         (0..WAYS).map(move |way| self.slot(way))
     }
+
+    #[inline(always)]
+    pub(super) fn live_slot(self, hash: u64) -> Option<SlotRef<'a>> {
+        self.slots().find(|slot| slot.tag.is_live_for(hash))
+    }
 }
 
 /// A slot, and the tag that it had when it was found.
@@ -188,6 +193,11 @@ impl<'a> SlotRef<'a> {
     #[inline(always)]
     pub(crate) fn field(self, field: SlotField) -> &'a Word {
         &self.block.cold[self.row() * self.block.size.cold + field as usize]
+    }
+
+    #[inline(always)]
+    pub(super) fn fields(self) -> &'a [Word] {
+        &self.block.cold[self.row() * self.block.size.cold..][..FIELDS]
     }
 
     #[inline(always)]
