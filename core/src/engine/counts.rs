@@ -29,7 +29,6 @@ pub struct Stats {
     pub time_waited: Duration,
 }
 
-/// The first two are in the order of `false` and `true`.
 #[derive(Clone, Copy)]
 pub(crate) enum Count {
     Refused,
@@ -63,7 +62,16 @@ impl Counts {
     /// Counts the end of a limiter's call.
     #[inline(always)]
     pub(super) fn add_call(&self, granted: bool) {
-        self.own[usize::from(granted)].fetch_add(1);
+        match granted {
+            true => _ = self.own[Count::Granted as usize].fetch_add(1),
+            false => self.add_refusal(),
+        }
+    }
+
+    /// Apart, since an atomic write whose address depends on the answer takes twice as long.
+    #[inline(never)]
+    fn add_refusal(&self) {
+        self.own[Count::Refused as usize].fetch_add(1);
     }
 
     /// Returns this process's count before.

@@ -74,12 +74,14 @@ impl<'a> Call<'a> {
     /// The same call, for steps that all cover what `covered` does.
     #[inline(always)]
     pub(super) fn within(self, covered: &Covered) -> Self {
-        let cost = self
-            .cost
-            .as_number()
-            .filter(|&it| covered.contains(self.now, it));
+        let Some(cost) = (self.cost.as_number()).filter(|&it| covered.contains(self.now, it))
+        else {
+            // A branch, so that the arithmetic on the cost need not wait for the clock.
+            cold_path();
+            return self;
+        };
         Self {
-            linear_cost: cost.and_then(NonZeroU64::new),
+            linear_cost: NonZeroU64::new(cost),
             ..self
         }
     }
