@@ -4,7 +4,10 @@
 -- their groups.
 
 -- `own` follows the caller's limits. `meters` has each of those once, and then the other callers'.
-local own, meters, serials = {}, {}, id * 128
+local own, meters, serials = { nil }, { nil }, id * 128
+
+-- By the number of the kind.
+local RUNS = { sliding_window, gcra, gcra, token_bucket, token_bucket, sliding_window, sliding_window, false, token_bucket }
 
 -- A receipt names its meter by a serial number, so none outlives a reset.
 local function fresh_serial()
@@ -18,9 +21,7 @@ local function new_meter(limit, serial, used_until, state)
     p1, p2, p3, p4, p5,
     limit = limit, kind = kind, group = group, count = count, period = period, capacity = capacity,
     -- Concurrency has no state. A kind from a later release is kept as it is.
-    run = (kind == STRICT or kind == SLIDING or kind == FROM_RELEASE) and sliding_window
-      or (kind == BURST or kind == PACED) and gcra
-      or (kind == BUCKET or kind == FIXED or kind == CALENDAR) and token_bucket,
+    run = RUNS[kind] or false,
     starts = kind == CALENDAR and state and state[4] or nil,
     serial = serial or fresh_serial(), state = state or {}, is_new = not state, used = false,
     -- When it is full again after its own callers' last change.

@@ -16,7 +16,7 @@ local MAGIC = 'PL2'
 
 local function decode(value)
   local body = string.sub(value, 12)
-  return value == pack_numbers('c3c8c0', MAGIC, redis.sha1hex(body), body) and cmsgpack.unpack(body)
+  return string.sub(value, 1, 11) == pack_numbers('c3c8', MAGIC, redis.sha1hex(body)) and cmsgpack.unpack(body)
 end
 
 -- A budget is a string until it has a lease, and from then on a hash. The likelier is tried first.

@@ -1,6 +1,7 @@
 -- The script is the files of this directory, joined in the order that script/source.rs gives. It
 -- runs one command on one budget. Redis creates every function and table anew for each call, which
--- is much of a call's cost, so what is seldom needed is made only then.
+-- is much of a call's cost, so what is seldom needed is made only then. A list starts
+-- as `{ nil }`, which is empty but need not grow for its first item.
 --
 -- First come the meters of core/src/meter/, in numbers that doubles hold exactly. Times are
 -- microseconds since the Unix epoch. A meter's `run(meter, now, action, n, time, a, b)` brings its

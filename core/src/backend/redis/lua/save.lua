@@ -74,7 +74,7 @@ end
 
 local function encode(value)
   local body = cmsgpack.pack(value)
-  return pack_numbers('c3c8c0', MAGIC, redis.sha1hex(body), body)
+  return pack_numbers('c3c8', MAGIC, redis.sha1hex(body)) .. body
 end
 
 local expiry = string.format('%d', min(expires, NEVER) / 1000 + 1)

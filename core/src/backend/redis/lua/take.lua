@@ -1,7 +1,7 @@
 
 -- Looking and taking. `grants` gets an entry for each call granted: its cost if the script chose that,
 -- when it is due, and its receipt, after that's length in bytes.
-local grants, amounts, fits_at, yield_until = {}, {}, {}, 0
+local grants, amounts, fits_at, yield_until = { nil }, { nil }, { nil }, 0
 
 if command == 'look' or command == 'take' or command == 'take_up_to' then
   -- As the time at which a call fits: time alone will not make room for it.
