@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 pub use crate::api::portable::{Portable, portable, portable_keyed, with_saved_keys};
+#[cfg(all(feature = "redis", target_os = "linux"))]
+pub use crate::backend::ReplyReader;
 pub use crate::engine::FollowUp;
 pub use crate::engine::remote::{has_backends, take_rejection, wrap_round_trips};
 use crate::engine::{Chain, control};

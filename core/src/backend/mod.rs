@@ -36,6 +36,8 @@ pub(crate) use driver::Memory;
 pub use options::OnStoreError;
 pub(crate) use options::{Location, StoreOptions};
 
+#[cfg(all(feature = "redis", target_os = "linux"))]
+pub use self::redis::ReplyReader;
 use crate::key::StoredKey;
 use crate::table::Identity;
 use crate::{Error, Key, Limits};

@@ -214,6 +214,13 @@ impl Ticket {
             || Scheduler::of(chain).with_lock(|state| state.needs_release(chain))
     }
 
+    /// Whether the call is in no queue and waits only for a backend, whose replies concern nobody
+    /// else.
+    #[must_use]
+    pub fn is_one_try(&self) -> bool {
+        self.last_try.is_some()
+    }
+
     /// Whether the wait has a timeout.
     #[must_use]
     pub fn has_deadline(&self) -> bool {

@@ -29,6 +29,13 @@ thread_local! {
     static POLLING: Cell<usize> = const { Cell::new(0) };
 }
 
+fn polling_for<T>(address: usize, poll: impl FnOnce() -> T) -> T {
+    let outer = POLLING.replace(address);
+    let result = poll();
+    POLLING.set(outer);
+    result
+}
+
 /// An event loop, which may be running on another thread.
 pub struct EventLoop {
     object: Py<PyAny>,
@@ -80,10 +87,7 @@ impl EventLoop {
     /// Runs `poll`, which is called by this loop. Wake-ups from inside it need not ask where they
     /// are.
     pub fn polling<T>(&self, poll: impl FnOnce() -> T) -> T {
-        let outer = POLLING.replace(self.address());
-        let result = poll();
-        POLLING.set(outer);
-        result
+        polling_for(self.address(), poll)
     }
 
     /// Whether the caller is code that this loop is running. Being on its thread is not enough:
@@ -133,6 +137,8 @@ impl EventLoop {
         file: std::os::fd::RawFd,
         job: impl Job,
     ) -> PyResult<()> {
+        let address = self.address();
+        let job = move |py: Python<'_>| polling_for(address, || job(py));
         // In an empty context, or the loop would keep this task's variables until it is closed.
         let context = py.import("contextvars")?.invoke_method("Context", ())?;
         let add_reader = self.object.bind(py).getattr("add_reader")?;

@@ -4,7 +4,8 @@
 //! on each loop that waits for it. The core wakes both from any thread, through a `LoopHandle`.
 //!
 //! A store's thread never takes the GIL. It leaves its jobs in the loop's `WakePipe`, and the loop
-//! runs all that have come in one turn.
+//! runs all that have come in one turn. On Linux, a loop reads the reply to a lone try itself, through
+//! its `ReplyReader`.
 
 mod event_loop;
 #[cfg(unix)]

@@ -66,7 +66,13 @@ impl Wait {
         drop(self.waker.replace(State::Polling));
         let (ticket, event_loop) = (live(&mut self.ticket)?, &self.waker.on.event_loop);
         let waker = Waker::from(self.waker.clone());
-        match event_loop.polling(|| ticket.poll(event_loop.id(), &waker)) {
+        // A reply for a queue must not wait for this loop, since others stand in that queue too.
+        let is_one_try = ticket.is_one_try();
+        let mut poll = || ticket.poll(event_loop.id(), &waker);
+        match event_loop.polling(|| match is_one_try {
+            true => self.waker.on.reading_reply(py, poll),
+            false => Ok(poll()),
+        })? {
             TicketPoll::Done(outcome) => Ok((self.convert)(py, outcome)?.into_bound(py)),
             TicketPoll::Pending(alarm) => {
                 if let Some(alarm) = alarm {

@@ -6,12 +6,16 @@ import gc
 import os
 import sys
 import threading
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import uvloop
 
+import paceline
 from tests.programs import run as run_program
+from tests.servers import redis
 from tests.servers.redis import wait_until
 
 
@@ -44,6 +48,46 @@ def test_answers_that_come_while_the_loop_stands_still_all_arrive(server, shared
         return sum(map(bool, await asyncio.gather(*tasks)))
 
     assert run(main()) == 1000
+
+
+def test_a_loop_that_stands_still_past_the_timeout_gets_its_answer(shared, run, logged):
+    limiter = shared("10/day", timeout="500ms")
+
+    async def main():
+        assert await limiter.try_acquire_async()
+        task = asyncio.ensure_future(limiter.try_acquire_async())
+        await asyncio.sleep(0)
+        time.sleep(0.7)
+        return await task
+
+    assert run(main()).remaining == 8
+    assert not logged()
+
+
+def test_a_thread_is_answered_behind_a_loop_that_stands_still(shared, run):
+    limiter = shared("10/day")
+
+    async def main():
+        assert await limiter.try_acquire_async()
+        task = asyncio.ensure_future(limiter.try_acquire_async())
+        await asyncio.sleep(0)
+        with ThreadPoolExecutor() as pool:
+            later = pool.submit(limiter.try_acquire).result()
+        return (await task).remaining, later.remaining
+
+    assert run(main()) == (8, 7)
+
+
+def test_a_loop_is_answered_by_two_servers_and_after_a_hang_up(server, shared, run):
+    async def main(*limiters):
+        for remaining in reversed(range(6)):
+            leases = await asyncio.gather(*(it.try_acquire_async() for it in limiters))
+            assert [(bool(it), it.remaining) for it in leases] == [(True, remaining)] * 2
+            if remaining == 3:
+                assert server.call("CLIENT", "KILL", "TYPE", "normal")
+
+    with redis.single() as other:
+        run(main(shared("6/day"), paceline.Limiter("6/day", store=other.url, name="api")))
 
 
 def test_a_closed_loop_leaves_no_file_open(shared, run):

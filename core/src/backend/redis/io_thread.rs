@@ -2,7 +2,8 @@
 //!
 //! Jobs gather in an inbox, so those that come together share a write. A job that is alone is
 //! written by its own thread, which saves it the wait for the I/O thread to wake. If that thread
-//! blocks for the reply, it reads that itself too, unless it is long in coming.
+//! blocks for the reply, or is an event loop with a `ReplyReader`, it is lent the socket and reads
+//! the reply too, unless that is long in coming.
 //!
 //! The thread starts with the first call and ends with the last limiter, and the child of a `fork`
 //! makes its own.
@@ -11,7 +12,7 @@ use std::cell::Cell;
 use std::io;
 use std::mem::take;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mio::{Events, Poll, Token, Waker};
@@ -21,7 +22,7 @@ use super::lock;
 use super::outage_log::OutageLog;
 use super::pipeline::Pipeline;
 use super::server::ServerId;
-use super::stream::Poller;
+use super::stream::{Borrower, Poller, await_input};
 use super::url::Url;
 
 /// The most jobs without an outcome. More fail at once.
@@ -40,7 +41,7 @@ pub(super) fn is_current() -> bool {
 /// Once this is dropped, the thread finishes its jobs and ends.
 pub(super) struct IoThread(Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     /// Held during system calls, though none that blocks. Submitters do not wait for it.
     pipeline: Mutex<Pipeline>,
     #[allow(clippy::vec_box, reason = "a job moves between queues")]
@@ -81,13 +82,9 @@ impl IoThread {
             let outcome = lock(&shared.pipeline).refuse(job);
             return outcome.deliver();
         }
-        if earlier == 0
-            && let Ok(mut pipeline) = shared.pipeline.try_lock()
-        {
-            let blocks = matches!(job.recipient, Recipient::Caller(_));
-            match pipeline.try_write(job, blocks) {
-                Ok(server) if blocks => return shared.read_own_reply(pipeline, server),
-                Ok(_) => return,
+        if earlier == 0 {
+            match self.write_alone(job) {
+                Ok(()) => return,
                 Err(unsent) => job = unsent,
             }
         }
@@ -96,8 +93,36 @@ impl IoThread {
         let is_first = inbox.len() == 1;
         drop(inbox);
         if is_first {
-            let _ = shared.waker.wake();
+            shared.wake();
         }
+    }
+
+    /// Writes the only job, and lends the socket to a thread or a loop that will read the reply.
+    fn write_alone(&self, job: Box<Job>) -> Result<(), Box<Job>> {
+        let Ok(mut pipeline) = self.0.pipeline.try_lock() else {
+            return Err(job);
+        };
+        if let Recipient::Caller(_) = job.recipient {
+            let server = pipeline.try_write(job, Some(Borrower::Thread))?;
+            let socket = pipeline.duplicate_socket(server);
+            drop(pipeline);
+            socket.inspect(|it| await_input(it));
+            self.0.read_for(Borrower::Thread, server);
+            return Ok(());
+        }
+        #[cfg(target_os = "linux")]
+        if let Some(reader) = super::ReplyReader::current() {
+            let server = pipeline.try_write(job, Some(reader.borrower()))?;
+            let socket = pipeline.duplicate_socket(server);
+            drop(pipeline);
+            // A job that came meanwhile may have been sent already, and must not wait for the loop.
+            let is_alone = self.0.jobs.load(SeqCst) == 1;
+            if !(is_alone && socket.is_some_and(|it| reader.watch(&self.0, server, it))) {
+                self.0.wake();
+            }
+            return Ok(());
+        }
+        pipeline.try_write(job, None).map(drop)
     }
 }
 
@@ -106,23 +131,38 @@ impl IoThread {
 impl Drop for IoThread {
     fn drop(&mut self) {
         self.0.is_dropped.store(true, SeqCst);
-        let _ = self.0.waker.wake();
+        self.0.wake();
     }
 }
 
 impl Shared {
-    fn read_own_reply(&self, pipeline: MutexGuard<Pipeline>, server: ServerId) {
-        let wait = pipeline.input_waiter(server);
-        drop(pipeline);
-        wait.into_iter().for_each(|wait| wait());
-        let mut pipeline = lock(&self.pipeline);
+    pub(super) fn wake(&self) {
+        let _ = self.waker.wake();
+    }
+
+    /// Hands over the reply on a lent connection, if that has come. True if the loan goes on.
+    pub(super) fn read_for(&self, borrower: Borrower, server: ServerId) -> bool {
+        let pipeline = match borrower {
+            Borrower::Thread => Some(lock(&self.pipeline)),
+            Borrower::Loop(_) => self.pipeline.try_lock().ok(),
+        };
+        let Some(mut pipeline) = pipeline else {
+            self.wake();
+            return false;
+        };
+        if !pipeline.is_lent(server, borrower) {
+            return false;
+        }
         // Other jobs' replies are left to the I/O thread, which hands them over in order.
-        let outcomes = pipeline.take_back(server, self.jobs.load(SeqCst) == 1);
+        let reads = self.jobs.load(SeqCst) == 1;
+        let keeps = reads && borrower != Borrower::Thread;
+        let outcomes = pipeline.serve_borrower(server, reads, keeps);
         drop(pipeline);
         if self.jobs.fetch_sub(outcomes.len(), SeqCst) > outcomes.len() {
-            let _ = self.waker.wake();
+            self.wake();
         }
         outcomes.into_iter().for_each(Outcome::deliver);
+        keeps
     }
 
     fn run(&self, mut poll: Poll) {

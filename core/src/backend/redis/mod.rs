@@ -18,6 +18,8 @@ mod migration;
 mod outage_log;
 mod pipeline;
 mod replies;
+#[cfg(target_os = "linux")]
+mod reply_reader;
 mod request;
 mod router;
 mod script;
@@ -33,6 +35,8 @@ mod verifier;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use budgets::Redis;
+#[cfg(target_os = "linux")]
+pub use reply_reader::ReplyReader;
 
 /// Locks `mutex`, even if a panic has poisoned it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{self, Shutdown, ToSocketAddrs};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use mio::net::TcpStream;
@@ -19,7 +19,7 @@ const MAX_INPUT: usize = 16 << 20;
 /// What streams need of the I/O thread's poll.
 pub(super) struct Poller {
     pub(super) registry: Registry,
-    pub(super) waker: std::sync::Arc<Waker>,
+    pub(super) waker: Arc<Waker>,
 }
 
 enum Socket {
@@ -27,18 +27,30 @@ enum Socket {
     Open(TcpStream),
 }
 
+/// Who waits for a socket in place of the I/O thread.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Borrower {
+    /// A thread that blocks, and gives the socket back within 2 ms.
+    Thread,
+    /// An event loop, by the address of its `ReplyReader`.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    Loop(usize),
+}
+
 pub(super) struct Stream {
     socket: Socket,
     /// What the I/O thread's poll watches the socket for.
     watched: Option<Interest>,
-    /// Set while a caller waits for the socket itself.
-    pub(super) is_lent: bool,
+    pub(super) lent_to: Option<Borrower>,
+    duplicate: Option<Arc<net::TcpStream>>,
     tls: Option<Box<ClientConnection>>,
     /// Bytes for the server, which go out at the next [`flush`](Self::flush).
     pub(super) output: Vec<u8>,
     /// With TLS, the records that the socket has not taken yet.
     records: Vec<u8>,
     pub(super) input: Vec<u8>,
+    /// What each read fills.
+    buffer: Box<[u8]>,
 }
 
 impl Stream {
@@ -59,11 +71,13 @@ impl Stream {
         Ok(Self {
             socket: Socket::Connecting(receiver),
             watched: None,
-            is_lent: false,
+            lent_to: None,
+            duplicate: None,
             tls,
             output: Vec::new(),
             records: Vec::new(),
             input: Vec::new(),
+            buffer: vec![0; 16 << 10].into(),
         })
     }
 
@@ -84,7 +98,7 @@ impl Stream {
             return Ok(());
         };
         let wanted = match self.output.is_empty() && self.records.is_empty() {
-            true => Some(Interest::READABLE).filter(|_| !self.is_lent),
+            true => Some(Interest::READABLE).filter(|_| self.lent_to.is_none()),
             false => Some(Interest::READABLE | Interest::WRITABLE),
         };
         match (self.watched, wanted) {
@@ -97,24 +111,14 @@ impl Stream {
         Ok(())
     }
 
-    /// A function that waits up to 2 ms for input, without borrowing the stream.
-    #[cfg(unix)]
-    pub(super) fn input_waiter(&self) -> Option<impl FnOnce() + use<>> {
-        use std::os::fd::AsFd;
-
-        use rustix::event::{PollFd, PollFlags, poll};
-
-        let Socket::Open(socket) = &self.socket else {
-            return None;
-        };
-        let socket = socket.as_fd().try_clone_to_owned().ok()?;
-        let timeout = Duration::from_millis(2).try_into().ok()?;
-        Some(move || _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&timeout)))
-    }
-
-    #[cfg(not(unix))]
-    pub(super) fn input_waiter(&self) -> Option<fn()> {
-        None
+    /// The socket, for a borrower to wait on without the pipeline's lock.
+    pub(super) fn duplicate(&mut self) -> Option<Arc<net::TcpStream>> {
+        #[cfg(unix)]
+        if let (Socket::Open(socket), None) = (&self.socket, &self.duplicate) {
+            let file = std::os::fd::AsFd::as_fd(socket).try_clone_to_owned();
+            self.duplicate = Some(Arc::new(file.ok()?.into()));
+        }
+        self.duplicate.clone()
     }
 
     /// Writes as much as the socket takes. An error is left for [`fill`](Self::fill) to find, which
@@ -144,20 +148,27 @@ impl Stream {
         let Socket::Open(socket) = &mut self.socket else {
             return Ok(());
         };
-        let mut buffer = [0; 16 << 10];
+        let buffer = &mut *self.buffer;
         while self.input.len() <= MAX_INPUT {
             let read = match &mut self.tls {
                 Some(tls) => tls.read_tls(socket),
-                None => socket.read(&mut buffer),
+                None => socket.read(buffer),
             };
             match (read, &mut self.tls) {
                 (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 (Err(error), _) => return Err(error.into()),
                 (Ok(0), _) => return Err(Fault::new(Kind::Disconnected, "it hung up")),
-                (Ok(length), None) => self.input.extend(&buffer[..length]),
+                (Ok(length), None) => {
+                    self.input.extend(&buffer[..length]);
+                    // The I/O thread's poll reports input only once, so that thread must read on
+                    // until it finds none. A borrower need not.
+                    if self.watched.is_none() && length < buffer.len() {
+                        return Ok(());
+                    }
+                }
                 (Ok(_), Some(tls)) => {
                     tls.process_new_packets()?;
-                    while let Ok(length @ 1..) = tls.reader().read(&mut buffer) {
+                    while let Ok(length @ 1..) = tls.reader().read(buffer) {
                         self.input.extend(&buffer[..length]);
                     }
                 }
@@ -172,6 +183,17 @@ impl Stream {
             let _ = poller.registry.deregister(&mut socket);
             let _ = socket.shutdown(Shutdown::Both);
         }
+    }
+}
+
+/// Blocks until `socket` has input, for up to 2 ms.
+#[allow(unused_variables, reason = "only Unix has duplicates")]
+pub(super) fn await_input(socket: &net::TcpStream) {
+    #[cfg(unix)]
+    if let Ok(timeout) = Duration::from_millis(2).try_into() {
+        use rustix::event::{PollFd, PollFlags, poll};
+
+        let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout));
     }
 }
 

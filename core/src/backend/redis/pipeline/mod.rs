@@ -15,6 +15,7 @@ mod receive;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ use super::job::{Job, Outcome};
 use super::outage_log::{OutageLog, Report};
 use super::router::{Route, Router};
 use super::server::{MAX_IDLE, ServerId};
-use super::stream::Poller;
+use super::stream::{Borrower, Poller};
 use super::url::Url;
 
 /// Bounds a job's redirections and resends, as its deadline also does.
@@ -84,11 +85,11 @@ impl Pipeline {
     }
 
     /// Writes the only job to its connection, if that is ready. Otherwise it gives the job back.
-    /// With `lends`, the poll does not watch that connection until it is [taken back](Self::take_back).
+    /// With a `borrower`, the poll does not watch that connection until the loan ends.
     pub(super) fn try_write(
         &mut self,
         mut job: Box<Job>,
-        lends: bool,
+        borrower: Option<Borrower>,
     ) -> Result<ServerId, Box<Job>> {
         let is_ready = |id: &ServerId| {
             let server = &self.router.servers[id];
@@ -99,8 +100,9 @@ impl Pipeline {
             return Err(job);
         };
         self.now = self.clock.now();
-        if let Some(connection) = self.router.server(id).connection.as_mut().filter(|_| lends) {
-            connection.stream.is_lent = true;
+        self.recall_from_loop();
+        if let Some(connection) = self.router.server(id).connection.as_mut() {
+            connection.stream.lent_to = borrower;
             // Before the write, or the I/O thread could be woken for the reply.
             let _ = connection.stream.watch(&self.poller, Token(id));
         }
@@ -110,27 +112,39 @@ impl Pipeline {
         Ok(id)
     }
 
-    pub(super) fn input_waiter(&self, id: ServerId) -> Option<impl FnOnce() + use<>> {
-        self.router
-            .servers
-            .get(&id)?
-            .connection
-            .as_ref()?
-            .stream
-            .input_waiter()
+    pub(super) fn duplicate_socket(&mut self, id: ServerId) -> Option<Arc<TcpStream>> {
+        self.connection(id)?.stream.duplicate()
     }
 
-    /// Has the poll watch a connection that was lent. If the borrower `reads`, that comes first.
-    pub(super) fn take_back(&mut self, id: ServerId, reads: bool) -> Vec<Outcome> {
-        self.connection(id)
-            .into_iter()
-            .for_each(|it| it.stream.is_lent = false);
+    pub(super) fn is_lent(&mut self, id: ServerId, to: Borrower) -> bool {
+        (self.connection(id)).is_some_and(|it| it.stream.lent_to == Some(to))
+    }
+
+    /// Reads a connection for its borrower, if that `reads`. Unless it `keeps` the connection, the
+    /// poll watches that again.
+    pub(super) fn serve_borrower(
+        &mut self,
+        id: ServerId,
+        reads: bool,
+        keeps: bool,
+    ) -> Vec<Outcome> {
         if reads {
             self.now = self.clock.now();
             self.receive(id);
         }
+        if let Some(connection) = self.connection(id).filter(|_| !keeps) {
+            connection.stream.lent_to = None;
+        }
         self.flush();
         take(&mut self.outcomes)
+    }
+
+    /// Ends any loan to an event loop. It returns the server, whose input may be unread.
+    fn recall_from_loop(&mut self) -> Option<ServerId> {
+        self.router.servers.iter_mut().find_map(|(&id, server)| {
+            let lent_to = &mut server.connection.as_mut()?.stream.lent_to;
+            lent_to.take_if(|it| *it != Borrower::Thread).map(|_| id)
+        })
     }
 
     /// Does all that there is to do, given the servers whose sockets are `ready` and the `new` jobs.
@@ -140,7 +154,9 @@ impl Pipeline {
         new: impl Iterator<Item = Box<Job>>,
     ) -> Vec<Outcome> {
         self.now = self.clock.now();
-        ready.for_each(|id| self.receive(id));
+        // Neither another job nor a deadline waits for an event loop.
+        let recalled = self.recall_from_loop();
+        ready.chain(recalled).for_each(|id| self.receive(id));
         self.check_connections();
         self.expire_jobs();
         for mut job in new {
