@@ -33,16 +33,14 @@ pub fn acquire(
     timeout: Timeout,
     deadlock: Deadlock,
     before_wait: impl FnOnce(&mut Ticket) -> PyResult<()>,
-) -> PyResult<Box<Lease>> {
-    // Allocated first, which saves a copy of the lease.
-    let place = Box::new_uninit();
+) -> PyResult<Lease> {
     let refusal = match binding::start_blocking(limiter, cost, timeout.0) {
-        Start::Done(Ok(lease)) => return Ok(Box::write(place, lease)),
+        Start::Done(Ok(lease)) => return Ok(lease),
         Start::Done(Err(refusal)) => refusal,
         Start::Wait(mut ticket) => {
             before_wait(&mut ticket)?;
             match wait(py, ticket, deadlock)? {
-                Ok(lease) => return Ok(Box::write(place, lease)),
+                Ok(lease) => return Ok(lease),
                 Err(refusal) => refusal,
             }
         }

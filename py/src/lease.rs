@@ -59,17 +59,20 @@ fn warn_unreleased(py: Python<'_>) -> PyResult<()> {
 impl Lease {
     #[inline]
     pub fn granted(lease: paceline::Lease) -> Self {
-        Self::boxed(Box::new(lease))
-    }
-
-    #[inline]
-    pub fn boxed(lease: Box<paceline::Lease>) -> Self {
         Self(Ok(Mutex::new(Granted {
             holder: Holder::of(&lease),
-            lease,
+            lease: Box::new(lease),
             is_released: false,
             on_release: None,
         })))
+    }
+
+    /// Makes a released lease, to which nothing else refers, stand for a new grant.
+    #[inline(always)]
+    pub fn renew(&self, lease: paceline::Lease) {
+        let mut granted = lock(self.0.as_ref().expect("a released lease was granted"));
+        *granted.lease = lease;
+        (granted.holder, granted.is_released) = (Holder::of(&granted.lease), false);
     }
 
     /// The result of `try_acquire`: a refusal is a falsy lease, unless the cost can never fit or a

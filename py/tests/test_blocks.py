@@ -43,6 +43,18 @@ def calls_that_pass(limiter):
     return sum(limiter.allow() for _ in range(10))
 
 
+def test_a_lease_that_is_kept_stays_apart_from_later_blocks(limiter, shared):
+    with shared:
+        pass
+    with shared as kept:
+        assert "granted" in repr(kept)
+    with shared as later:
+        kept.release()
+        assert later is not kept
+        assert limiter.available == 2
+    assert limiter.available == 3
+
+
 class Forwarding:
     """A wrapper whose `__aenter__` is no coroutine, so that the statement awaits the limiter."""
 

@@ -145,7 +145,7 @@ impl Limiter {
         let cost = cost.on(&self.core)?;
         let limiter = priority.view(&self.core);
         blocking::acquire(py, &limiter, cost, timeout, Deadlock::Raise, |_| Ok(()))
-            .map(Lease::boxed)
+            .map(Lease::granted)
     }
 
     /// `acquire`, which calls `on_wait(reason, retry_after)` if it has to wait. With `on_loop` it
@@ -171,7 +171,7 @@ impl Limiter {
             },
             |ticket| take_obstacle(ticket).map_or(Ok(()), |why| on_wait.invoke(why).map(drop)),
         );
-        lease.map(Lease::boxed)
+        lease.map(Lease::granted)
     }
 
     /// The first step of `acquire_async`: a `Lease`, or a `Wait` for one.

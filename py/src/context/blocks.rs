@@ -18,7 +18,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use super::caller::{Caller, FrameId, TaskId};
-use crate::cpython::Frame;
+use crate::cpython::{Frame, is_only_reference};
 use crate::lease::Lease;
 use crate::sync::lock;
 
@@ -36,6 +36,23 @@ struct Statements {
     newest: Option<(FrameId, Py<Lease>)>,
     /// The others of each frame, the innermost last.
     older: HashMap<FrameId, Vec<Py<Lease>>, BuildHasherDefault<AddressHasher>>,
+    /// The lease of the last to exit, whose object the next block may use again.
+    spare: Option<Py<Lease>>,
+}
+
+impl Statements {
+    #[inline]
+    fn pop(&mut self, frame: FrameId) -> Option<Py<Lease>> {
+        if let Some((_, lease)) = self.newest.take_if(|(it, _)| *it == frame) {
+            return Some(lease);
+        }
+        let leases = self.older.get_mut(&frame)?;
+        let lease = leases.pop();
+        if leases.is_empty() {
+            self.older.remove(&frame);
+        }
+        lease
+    }
 }
 
 /// The leases of the blocks that were not entered by a statement, by task and serial number.
@@ -48,6 +65,13 @@ struct ExplicitEntries {
 }
 
 impl Blocks {
+    /// The lease of a block that has ended, if the program has not kept it.
+    #[inline]
+    pub fn take_spare<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Lease>> {
+        let spare = lock(&self.statements).spare.take()?;
+        Some(spare.into_bound(py)).filter(is_only_reference)
+    }
+
     /// Opens a block that holds `lease`.
     #[inline]
     pub fn enter(&self, caller: Caller, lease: Py<Lease>) {
@@ -60,7 +84,7 @@ impl Blocks {
     /// Closes the block that the running `__exit__` belongs to, and returns its lease.
     #[inline]
     pub fn exit(&self, py: Python<'_>) -> PyResult<Py<Lease>> {
-        match self.pop_statement(FrameId::current(py)) {
+        match self.pop_statement(py, FrameId::current(py)) {
             Some(lease) => Ok(lease),
             None => self.exit_from_another_frame(py),
         }
@@ -72,7 +96,7 @@ impl Blocks {
         }
         let mut next = Frame::current(py);
         while let Some(frame) = next {
-            if let Some(lease) = self.pop_statement(FrameId::of(&frame)) {
+            if let Some(lease) = self.pop_statement(py, FrameId::of(&frame)) {
                 return Ok(lease);
             }
             next = frame.back()?;
@@ -91,17 +115,12 @@ impl Blocks {
     }
 
     #[inline]
-    fn pop_statement(&self, frame: FrameId) -> Option<Py<Lease>> {
+    fn pop_statement(&self, py: Python<'_>, frame: FrameId) -> Option<Py<Lease>> {
         let mut statements = lock(&self.statements);
-        if let Some((_, lease)) = statements.newest.take_if(|(it, _)| *it == frame) {
-            return Some(lease);
-        }
-        let leases = statements.older.get_mut(&frame)?;
-        let lease = leases.pop();
-        if leases.is_empty() {
-            statements.older.remove(&frame);
-        }
-        lease
+        let lease = statements.pop(frame)?;
+        let _unused = statements.spare.replace(lease.clone_ref(py));
+        drop(statements);
+        Some(lease)
     }
 
     fn push_explicit(&self, task: TaskId, lease: Py<Lease>) {

@@ -80,7 +80,7 @@ impl ContextManager {
         let (limiter, cost) = (&self.limiter, &self.cost);
         let lease =
             blocking::acquire(py, limiter, cost, self.timeout, Deadlock::Raise, |_| Ok(()))?;
-        self.open_block(py, caller, Lease::boxed(lease))
+        self.open_block(py, caller, lease)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -123,12 +123,8 @@ impl ContextManager {
     #[inline]
     fn start<'py>(slf: &Bound<'py, Self>, caller: Caller) -> PyResult<Bound<'py, PyAny>> {
         let (py, this) = (slf.py(), slf.get());
-        // Allocated first, which saves a copy of the lease.
-        let place = Box::new_uninit();
         match binding::start(&this.limiter, &this.cost, this.timeout.0) {
-            Start::Done(Ok(lease)) => {
-                ready(this.open_block(py, caller, Lease::boxed(Box::write(place, lease)))?)
-            }
+            Start::Done(Ok(lease)) => ready(this.open_block(py, caller, lease)?),
             Start::Done(Err(refusal)) => Err(refused(py, &this.limiter, &this.cost, refusal)),
             Start::Wait(ticket) => Self::wait(slf, caller, ticket),
         }
@@ -145,7 +141,7 @@ impl ContextManager {
         let wait = Wait::create(py, ticket, move |py, outcome| {
             let this = manager.get();
             let lease = outcome.map_err(|it| refused(py, &this.limiter, &this.cost, it))?;
-            (this.open_block(py, caller, Lease::granted(lease))).map(Bound::unbind)
+            (this.open_block(py, caller, lease)).map(Bound::unbind)
         })?;
         (FINISH.import(py, "paceline._coroutines", "finish")?).invoke((wait,))
     }
@@ -155,9 +151,15 @@ impl ContextManager {
         &self,
         py: Python<'py>,
         caller: Caller,
-        lease: Lease,
+        lease: paceline::Lease,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let lease = Bound::new(py, lease)?;
+        let lease = match self.blocks.take_spare(py) {
+            Some(spare) => {
+                spare.get().renew(lease);
+                spare
+            }
+            None => Bound::new(py, Lease::granted(lease))?,
+        };
         self.blocks.enter(caller, lease.clone().unbind());
         Ok(lease.into_any())
     }
