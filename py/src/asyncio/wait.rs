@@ -70,9 +70,9 @@ impl Wait {
         let is_one_try = ticket.is_one_try();
         let mut poll = || ticket.poll(event_loop.id(), &waker);
         match event_loop.polling(|| match is_one_try {
-            true => self.waker.on.reading_reply(py, poll),
-            false => Ok(poll()),
-        })? {
+            true => self.waker.on.reading_reply(poll),
+            false => poll(),
+        }) {
             TicketPoll::Done(outcome) => Ok((self.convert)(py, outcome)?.into_bound(py)),
             TicketPoll::Pending(alarm) => {
                 if let Some(alarm) = alarm {

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
+#[cfg(target_os = "linux")]
+use paceline::binding::ReplyReader;
 use pyo3::prelude::*;
 
 use super::event_loop::{EventLoop, Job};
@@ -21,6 +23,9 @@ pub struct WakePipe {
     /// Both ends are kept together, so that a write cannot raise `SIGPIPE`.
     writer: UnixStream,
     reader: UnixStream,
+    /// Gets the reply to a lone try, which then needs no store's thread.
+    #[cfg(target_os = "linux")]
+    pub replies: Arc<ReplyReader>,
 }
 
 impl WakePipe {
@@ -36,7 +41,17 @@ impl WakePipe {
                 is_woken: AtomicBool::new(false),
                 writer,
                 reader,
+                #[cfg(target_os = "linux")]
+                replies: ReplyReader::new()?,
             });
+            #[cfg(target_os = "linux")]
+            {
+                let replies = pipe.replies.clone();
+                running.add_reader(py, replies.as_raw_fd(), move |_: Python<'_>| {
+                    replies.read();
+                    Ok(())
+                })?;
+            }
             // Only the loop keeps the receiver, so closing the loop drops the jobs in the channel.
             let (this, receiver) = (pipe.clone(), Mutex::new(receiver));
             let drain = move |py: Python<'_>| this.drain(py, &receiver);

@@ -47,15 +47,12 @@ impl LoopHandle {
     }
 
     /// Runs `poll`, and has the loop itself read the reply to what that sends, where it can.
-    #[allow(unused_variables, reason = "only Linux has a `ReplyReader`")]
-    pub fn reading_reply<T>(&self, py: Python<'_>, poll: impl FnOnce() -> T) -> PyResult<T> {
-        #[cfg(target_os = "linux")]
-        if let Route::Pipe(_) = self.route
-            && let Some(reader) = reply_reader(py, &self.event_loop)?
-        {
-            return Ok(reader.during(poll));
+    pub fn reading_reply<T>(&self, poll: impl FnOnce() -> T) -> T {
+        match &self.route {
+            #[cfg(target_os = "linux")]
+            Route::Pipe(pipe) => pipe.replies.during(poll),
+            _ => poll(),
         }
-        Ok(poll())
     }
 
     /// Runs `job` on the loop, at once if the caller is inside it. False if the loop is known to be
@@ -72,26 +69,4 @@ impl LoopHandle {
             _ => self.event_loop.run(job),
         }
     }
-}
-
-/// The running loop's reader. `None` if the loop cannot watch a file, or none can be opened.
-#[cfg(target_os = "linux")]
-fn reply_reader(
-    py: Python<'_>,
-    running: &EventLoop,
-) -> PyResult<Option<Arc<binding::ReplyReader>>> {
-    use std::os::fd::AsRawFd;
-
-    use super::per_loop::PerLoop;
-
-    static READERS: PerLoop<binding::ReplyReader> = PerLoop::new();
-    READERS.get_or_install(py, running, || {
-        let reader = binding::ReplyReader::new()?;
-        let this = reader.clone();
-        running.add_reader(py, reader.as_raw_fd(), move |_: Python<'_>| {
-            this.read();
-            Ok(())
-        })?;
-        Ok(reader)
-    })
 }
