@@ -46,6 +46,15 @@ impl LoopHandle {
         })
     }
 
+    /// Runs `poll`, and has the loop itself read the reply to what that sends, where it can.
+    pub fn reading_reply<T>(&self, poll: impl FnOnce() -> T) -> T {
+        match &self.route {
+            #[cfg(target_os = "linux")]
+            Route::Pipe(pipe) => pipe.replies.during(poll),
+            _ => poll(),
+        }
+    }
+
     /// Runs `job` on the loop, at once if the caller is inside it. False if the loop is known to be
     /// gone.
     pub fn run(&self, job: impl Job) -> bool {
