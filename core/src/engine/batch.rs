@@ -2,10 +2,11 @@
 //!
 //! Each pass has the processor fetch what the next will read, so the keys' cache misses overlap.
 //!
-//! A pass has up to 64 keys, which share a reading of the clock. Those under `concurrent` or
-//! `from release`, or in a backend, gain nothing over a loop.
+//! A pass has up to 64 keys, which share a reading of the clock unless their only limit is a window
+//! or a token bucket. Keys under `concurrent` or `from release`, or in a backend, gain nothing over a
+//! loop.
 
-use super::attempt::{Budgets, Verdict, attempt};
+use super::attempt::{Attempt, Budgets, Values, Verdict};
 use super::budget::Budget;
 use super::fast::Single;
 use super::{Chain, Node, call};
@@ -31,7 +32,7 @@ pub(crate) fn allow_each(
             BATCH / plan.nodes.len()
         };
         let round = keys.iter().take(most);
-        let round = &keys[..round.take_while(|key| key::fits(key)).count()];
+        let round = &keys[..round.take_while(key::fits).count()];
         let hash_of = |node: &Node, key: usize| node.table.hash(&round[key]);
         match round.len() {
             0 => passed[0] = call::allow_key(template, keyed, first, cost),
@@ -114,7 +115,9 @@ fn decide_chains(template: &Chain, found: &[Found], cost: CostRef, passed: &mut 
         }));
         // A refusal does not count, since the words may be newer than the time.
         *passed = budgets.len() == plan.nodes.len()
-            && attempt(plan, &budgets, &plan.allow_steps, &call, None) == Verdict::Granted
+            && Attempt::read(plan, &budgets, &plan.allow_steps, &mut Values::new())
+                .run(&call, None)
+                == Verdict::Granted
             || call::decide_for_hashes(template, levels().map(|(_, it)| it.0), cost);
         plan.count(*passed);
     }

@@ -13,6 +13,7 @@ use crate::limit::{Cost, CostRef};
 use crate::meter::Rule;
 use crate::refusal::LimitStatus;
 use crate::sys::clock::Now;
+use crate::sys::fork;
 use crate::table::{SlotField, SlotId, Width};
 
 const INLINE_RECEIPTS: usize = 16;
@@ -68,6 +69,7 @@ pub(super) struct Charge {
     /// One for each rate limit, in order, and then those of [`shared`].
     receipts: Receipts,
     has_shared_receipts: bool,
+    generation: u8,
 }
 
 impl Charge {
@@ -87,7 +89,14 @@ impl Charge {
             levels: ArrayVec::new(),
             receipts: SmallVec::new(),
             has_shared_receipts: false,
+            generation: fork::generation(),
         }
+    }
+
+    /// Whether this process took it. A child does not hold its parent's leases.
+    #[inline(always)]
+    pub(super) fn is_own(&self) -> bool {
+        self.generation == fork::generation()
     }
 
     /// That of a chain of one limit, made in one piece so that the compiler does not copy it.
@@ -142,13 +151,13 @@ impl Charge {
     pub(super) fn release(&mut self, chain: ChainRef) -> Option<Box<FollowUp>> {
         self.is_held = false;
         let Some(cost) = (self.cost.as_number()).filter(|_| !self.has_shared_receipts) else {
-            return self.release_from(chain, 0);
+            return self.release_from(chain, 0, false);
         };
         for (level, &charged) in self.levels.iter().enumerate() {
             let (node, hash) = chain.level(level)?;
             let (rules, flag) = (&node.table.rules, node.flags.word(hash));
             if rules.charges_at_release || charged.slot.is_overflow() || flag.load() != 0 {
-                return self.release_from(chain, level);
+                return self.release_from(chain, level, false);
             }
             end_lease(
                 node,
@@ -158,7 +167,7 @@ impl Charge {
                 &mut chain.now(),
             );
             if flag.load() != 0 {
-                return self.release_from(chain, level + 1);
+                return self.release_from(chain, level + 1, true);
             }
         }
         None
@@ -167,8 +176,13 @@ impl Charge {
     /// The rest of a release, from the `first` level that may have more to it than a count.
     #[cold]
     #[inline(never)]
-    fn release_from(&mut self, chain: ChainRef, first: usize) -> Option<Box<FollowUp>> {
-        let (mut is_auto, mut may_wake) = (false, first > 0);
+    fn release_from(
+        &mut self,
+        chain: ChainRef,
+        first: usize,
+        mut may_wake: bool,
+    ) -> Option<Box<FollowUp>> {
+        let mut is_auto = false;
         for level in first..self.levels.len() {
             may_wake |= self.release_in_full(chain, level, &mut is_auto);
         }

@@ -1,5 +1,5 @@
 //! The decision for any call in the process or in shared memory. It finds the call's budgets and
-//! makes an [`attempt`] on them: first as if they were ordinary, and then in full.
+//! makes an [`Attempt`] on them: first as if they were ordinary, and then in full.
 //!
 //! With nobody waiting, three cases allocate, besides making or settling a cost by name: a table
 //! that grows, first overflows or first counts held units, a lease on a chain with more than 16
@@ -7,7 +7,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::attempt::{self, Budgets, Verdict, attempt};
+use super::attempt::{Attempt, Budgets, Values, Verdict};
 use super::budget::{Budget, OverridesGuard};
 use super::charge::{Charge, Receipts};
 use super::lease::Outcome;
@@ -54,8 +54,10 @@ fn find_key<'a>(node: &'a Node, hash: u64, clock: &Clock, budgets: &mut Budgets<
 pub(super) fn allow(chain: ChainRef, cost: CostRef) -> bool {
     let (plan, mut budgets) = (&**chain.plan, Budgets::new());
     if !plan.allow_needs_lease && find_ordinary(chain, &mut budgets) {
+        let mut values = Values::new();
+        let attempt = Attempt::read(plan, &budgets, &plan.allow_steps, &mut values);
         let call = Call::now(&plan.clock, cost).within(&plan.covered);
-        match attempt(plan, &budgets, &plan.allow_steps, &call, None) {
+        match attempt.run(&call, None) {
             Verdict::Granted => return true,
             Verdict::Refused => return false,
             Verdict::Raced => {}
@@ -69,12 +71,15 @@ pub(super) fn allow(chain: ChainRef, cost: CostRef) -> bool {
 pub(super) fn acquire(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
     let (plan, mut budgets) = (&**chain.plan, Budgets::new());
     if find_ordinary(chain, &mut budgets) {
+        let mut values = Values::new();
+        let attempt = Attempt::read(plan, &budgets, &plan.steps, &mut values);
         let call = plan.call(cost);
         let mut charge = Charge::new(&budgets[0], call);
-        match attempt(plan, &budgets, &plan.steps, &call, Some(&mut charge)) {
-            Verdict::Granted => return Ok(Lease::new(chain, charge)),
+        match attempt.run(&call, Some(&mut charge)) {
+            Verdict::Granted => return Ok(Lease::new(chain.to_owned(), charge)),
             Verdict::Refused => {
-                if let Some(refusal) = explain::ordinary(&budgets, call) {
+                // A take that lost a race was refused for a word that is newer than `call`.
+                if let Some(refusal) = explain::ordinary(&budgets, plan.call(cost)) {
                     return Err(refusal);
                 }
             }
@@ -126,10 +131,11 @@ fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
         for (level, budget) in budgets.iter().enumerate() {
             steps.extend(budget.steps().map(|step| (level, step)));
         }
+        let (covered, mut values) = (Step::covered(steps.iter().map(|it| it.1)), Values::new());
+        let attempt = Attempt::read(plan, &budgets, &steps, &mut values);
         // A reading from before a pause was resumed, or before an update, is too old to charge at.
-        let covered = Step::covered(steps.iter().map(|it| it.1));
         let call = Call::now(&plan.clock, cost).within(&covered);
-        if !is_open || !attempt::check(&budgets, &steps, &call) {
+        if !is_open || !attempt.check_from(0, &call) {
             match explain::obstacle(chain, &mut chain.now(), cost) {
                 Some(refusal) => return Err(refusal),
                 // The obstacle has gone meanwhile.
@@ -138,8 +144,8 @@ fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
         }
         let (mut charge, mut receipts) = (Charge::new(&budgets[0], call), Receipts::new());
         let verdict = match shared::take(&budgets, cost, &mut receipts) {
-            true => attempt::take(plan, &budgets, &steps, &call, Some(&mut charge)),
-            false => attempt::roll_back(plan, &budgets, &steps, &[], &call),
+            true => attempt.take(&call, Some(&mut charge)),
+            false => attempt.roll_back(0, &call),
         };
         if verdict == Verdict::Granted {
             // A call that passed a waiter may have taken what had let that one move on.
@@ -147,7 +153,7 @@ fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
                 plan.review(budget.node, budget.keys_affected());
             }
             charge.add_shared(&receipts);
-            return Ok(Lease::new(chain, charge));
+            return Ok(Lease::new(chain.to_owned(), charge));
         }
         shared::undo(chain, &mut receipts);
     }

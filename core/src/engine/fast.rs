@@ -260,7 +260,7 @@ impl Single {
                 {
                     let limit = (&*step.rule, Some(receipt), step.status(new, call.now));
                     let charge = Charge::single(&budget, call, width, limit);
-                    return Ok(Lease::new(chain, charge));
+                    return Ok(Lease::new(chain.to_owned(), charge));
                 }
             } else if budget.is_unchanged()
                 && let Some(wait) = step.wait(old, call.now, cost)
@@ -288,7 +288,7 @@ impl Single {
                     let limit = (rule, Some(taken.receipt), status);
                     let charge =
                         Charge::single(&budget, Call::at(clock, now, cost.into()), width, limit);
-                    return Ok(Lease::new(chain, charge));
+                    return Ok(Lease::new(chain.to_owned(), charge));
                 }
             } else {
                 let refusal = explain::refusal(rule, hot, time, cost.into(), 0);
@@ -317,7 +317,7 @@ impl Single {
                 let call = Call::at(&chain.plan.clock, 0, cost.into());
                 let limit = (rule, None, status);
                 let charge = Charge::single(&budget, call, width, limit);
-                return Ok(Lease::new(chain, charge));
+                return Ok(Lease::new(chain.to_owned(), charge));
             }
             self.roll_back(chain.plan, cold(budget), None, Some(width), cost);
         }

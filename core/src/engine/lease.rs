@@ -10,7 +10,6 @@ use super::{Chain, ChainRef, control, explain, feedback};
 use crate::Observed;
 use crate::limit::{AsCost, CostRef};
 use crate::refusal::{LimitStatus, Refusal};
-use crate::sys::fork;
 
 /// A granted call. Dropping it releases it, which matters to `concurrent` and `from release`
 /// limits. It keeps its limiter alive, and can move to another thread or task.
@@ -20,8 +19,6 @@ pub struct Lease {
     /// What each remote level granted.
     remote: Option<Box<[RemoteGrant]>>,
     is_settled: bool,
-    /// A child process does not hold its parent's leases.
-    generation: u8,
 }
 
 pub(super) type Outcome = Result<Lease, Refusal>;
@@ -92,13 +89,12 @@ impl Lease {
 
 impl Lease {
     #[inline(always)]
-    pub(super) fn new(chain: ChainRef, charge: Charge) -> Self {
+    pub(super) fn new(chain: Chain, charge: Charge) -> Self {
         Self {
-            chain: chain.to_owned(),
+            chain,
             charge,
             remote: None,
             is_settled: false,
-            generation: fork::generation(),
         }
     }
 
@@ -119,7 +115,7 @@ impl Lease {
 
     #[inline(always)]
     pub(crate) fn is_held(&self) -> bool {
-        self.charge.is_held && self.generation == fork::generation()
+        self.charge.is_held && self.charge.is_own()
     }
 
     /// The call, as a server's reply to it needs to know it.
@@ -159,7 +155,7 @@ impl Lease {
 
     /// Corrects the cost, and says whether it did, which it does only once.
     pub(crate) fn begin_settle(&mut self, actual: CostRef) -> (bool, Option<Box<FollowUp>>) {
-        if std::mem::replace(&mut self.is_settled, true) || self.generation != fork::generation() {
+        if std::mem::replace(&mut self.is_settled, true) || !self.charge.is_own() {
             return (false, None);
         }
         let (chain, cost) = (self.chain.as_ref(), self.charge.cost.clone());

@@ -1,11 +1,12 @@
 //! Deciding whether a call may pass, and everything that changes the answer.
 //!
 //! A limiter's own state is a [`Node`], and a [`Chain`] is a node with its ancestors and the
-//! caller's key. A node's limits are compiled to `step`s, and an `attempt` is the one loop that runs
-//! those of a chain, on the budgets that `decide` finds. `fast` is the special case of one limit. Calls enter at `call`, or many at
-//! once at `batch`. A call keeps a `lease`, `explain` reads budgets and `control` changes them.
-//! `feedback` is what servers say, and a `controller` what a budget is taught in `learning`.
-//! `shared` adds what shared memory needs, and `remote` the round trips to a backend.
+//! caller's key. Its `plan` has the limits of all of them as one list of `step`s. `decide` finds a
+//! call's budgets, and an `attempt` runs the steps on them. `fast` is the special case of one limit.
+//! Calls enter at `call`, or many at once at `batch`. A call keeps a `lease`, `explain` reads
+//! budgets and `control` changes them. `feedback` is what servers say, and a `controller` what a
+//! budget is taught in `learning`. `shared` adds what shared memory needs, and `remote` the round
+//! trips to a backend.
 //!
 //! # Races
 //!

@@ -1,5 +1,5 @@
-//! The steps of a decision, which a limiter's limits are compiled to. Each can be checked, taken and
-//! undone.
+//! The steps of a decision, which a limiter's limits are compiled to. Each can be read, checked,
+//! taken and undone.
 //!
 //! - `Linear`: charges a `burst` or `paced` limit, by arithmetic that was worked out when it was
 //!   built.
@@ -127,21 +127,31 @@ impl Step {
         })
     }
 
-    /// Whether it has room for the call. It writes to no budget.
+    /// The word of a `Linear` step, and otherwise zero. This comes before the clock is read: beside an
+    /// older reading, another call's take would look like an overdraft. The other steps load their
+    /// own words, and a bucket that refuses then reads the clock again.
+    #[inline(always)]
+    pub(super) fn read<'a, 'b: 'a>(&'a self, budget: impl Fn() -> &'a Budget<'b>) -> u64 {
+        match self {
+            Self::Linear(step) => step.words(budget).0.load(),
+            _ => 0,
+        }
+    }
+
+    /// Whether it has room for the call, after it [read](Self::read) `old`. It writes to no budget.
     #[inline(always)]
     pub(super) fn check<'a, 'b: 'a>(
-        &'a self,
+        &self,
         budget: impl Fn() -> &'a Budget<'b>,
+        old: u64,
         call: &Call,
     ) -> bool {
-        if let Self::Linear(step) = self
-            && let Some(cost) = call.linear_cost
-            && let old = step.words(&budget).0.load()
-            && step.linear.propose(old, call.now, cost.get()).is_some()
-        {
-            return true;
+        match (self, call.linear_cost) {
+            (Self::Linear(step), Some(cost)) => {
+                step.linear.propose(old, call.now, cost.get()).is_some()
+            }
+            _ => self.check_other(budget(), call),
         }
-        self.check_other(budget(), call)
     }
 
     #[inline(never)]
@@ -163,21 +173,20 @@ impl Step {
     pub(super) fn take<'a, 'b: 'a>(
         &'a self,
         budget: impl Fn() -> &'a Budget<'b>,
+        old: u64,
         call: &Call,
         charge: Option<&mut Charge>,
     ) -> Option<u64> {
-        if let Self::Linear(step) = self
-            && let Some(cost) = call.linear_cost
-            && let (word, refunds) = step.words(&budget)
-            && let (refunds, old) = (refunds.load(), word.load())
-            && let Some(new) = step.linear.propose(old, call.now, cost.get())
-            && swap(word, old, new)
-        {
-            let receipt = new.wrapping_add(refunds);
-            if let Some(charge) = charge {
-                charge.add_limit(&step.rule, receipt, step.status(new, call.now));
+        if let (Self::Linear(step), Some(cost)) = (self, call.linear_cost) {
+            let new = step.linear.propose(old, call.now, cost.get())?;
+            let (word, refunds) = step.words(&budget);
+            let receipt = new.wrapping_add(refunds.load());
+            if swap(word, old, new) {
+                if let Some(charge) = charge {
+                    charge.add_limit(&step.rule, receipt, step.status(new, call.now));
+                }
+                return Some(receipt);
             }
-            return Some(receipt);
         }
         self.take_other(budget(), call, charge)
     }

@@ -42,6 +42,18 @@ cases!(the_loser_of_a_parent_spends_nothing {
     concurrent: "1 concurrent";
 });
 
+/// The rival can claim one word of the first limit, miss the other, and put its own back.
+#[test]
+fn a_first_step_that_puts_a_permit_back_wakes_a_waiter() {
+    explore(3, |clock| {
+        let limiter = plain("2/s; 9/min burst 9", clock);
+        let other = rival(&limiter, |it| it.allow(2));
+        let got_one = limiter.allow(1);
+        assert!(!got_one || limiter.acquire_blocking(1).is_ok());
+        assert!(!(other.join() && got_one));
+    });
+}
+
 fn a_refund_and_a_take_both_count(limits: &'static str) {
     explore(3, move |clock| {
         let limiter = plain(limits, clock);

@@ -49,7 +49,8 @@ pub(crate) struct Linear {
     pub(super) parts_per_cost: u64,
     pub(super) parts_per_call: u64,
     pub(super) depth: u64,
-    /// The [slack](Self::slack) is this, less so much for each of a call's cost. Under a paced limit only the calls before it must fit.
+    /// The [slack](Self::slack) is this, less so much for each of a call's cost. Under a paced limit
+    /// only the calls before it must fit.
     pub(super) slack: u64,
     pub(super) slack_per_cost: u64,
     pub(super) is_paced: bool,

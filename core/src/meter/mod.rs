@@ -170,7 +170,7 @@ impl Meter {
         each!(self, meter => meter.fits(hot, now, cost))
     }
 
-    /// [`fits`](Self::fits) for a decision, which must not be refused for a stale reading.
+    /// [`fits`](Self::fits) for a decision. A bucket does not refuse on a stale reading.
     #[inline(always)]
     pub(crate) fn check(&self, hot: &[Word], now: &mut Now, cost: u64) -> bool {
         match self {

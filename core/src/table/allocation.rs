@@ -143,13 +143,13 @@ fn is_idle(table: &Table, slot: SlotRef, now: u64) -> bool {
     }
     let fields = slot.fields();
     let field = |field: SlotField| &fields[field as usize];
-    slot.held().get(false) == 0
-        && !Pins(field(SlotField::Pins)).any(now)
-        && !(table.rules.awaits_release && table.is_kept_by_a_lease(slot))
-        && !table.is_kept(field(SlotField::KeptUntil).load(), now)
-        && slot.queues().get() == 0
-        && field(SlotField::PausedUntil).load() <= now
-        && (!table.rules.charges_at_release || is_full(table, slot, now))
+    let is_in_use = slot.held().get(false) > 0
+        || Pins(field(SlotField::Pins)).any(now)
+        || table.rules.awaits_release && table.is_kept_by_a_lease(slot)
+        || table.is_kept(field(SlotField::KeptUntil).load(), now)
+        || slot.queues().get() > 0
+        || field(SlotField::PausedUntil).load() > now;
+    !is_in_use && (!table.rules.charges_at_release || is_full(table, slot, now))
 }
 
 #[inline(always)]

@@ -3,7 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
+use std::task::Waker;
 
+use paceline::binding::{self, LoopId, Start};
 use paceline::{KeyedLimiter, Limiter, ManualClock};
 
 use crate::support::*;
@@ -148,6 +150,20 @@ fn several_limits_under_parents_do_not_allocate() {
         let user = users.build().unwrap().key("ann").unwrap();
         assert_eq!(allocations_in_deciding(&user, Some(&clock)), 0, "{limits}");
     }
+}
+
+#[test]
+fn a_release_that_no_limit_awaits_leaves_a_parents_queue_alone() {
+    let (parent, _clock) = manual("1/s burst 1");
+    let lease = child("100/s burst 100", &parent).try_acquire(1).unwrap();
+    let Start::Wait(mut ticket) = binding::start(&parent, 1, None) else {
+        panic!("the call did not have to wait");
+    };
+    let _ = ticket.poll(LoopId::in_order(0), Waker::noop());
+    assert_eq!(parent.waiting(), 1);
+    let before = ALLOCATIONS.get();
+    drop(lease);
+    assert_eq!(ALLOCATIONS.get(), before);
 }
 
 #[test]
