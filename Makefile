@@ -142,7 +142,7 @@ packages:
 	@sh .ci/packages
 
 # Other platforms. conda-forge's Rust comes with their standard libraries, and zig compiles their C.
-.PHONY: dist check-platforms
+.PHONY: dist check-platforms check-oldest-rust
 PLATFORMS ?= macos windows aarch64
 CROSS_VERSION := 1.94.0
 CROSS_RUST := $(CURDIR)/target/cross/rust-$(CROSS_VERSION)
@@ -157,6 +157,18 @@ dist: $(CROSS_RUST)/created .venv/cross.stamp
 check-platforms: $(CROSS_RUST)/created .venv/cross.stamp
 	@sh .ci/packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 	$(CROSS) sh tools/check_platforms.sh $(PLATFORMS)
+
+OLDEST_VERSION := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+OLDEST_RUST := $(CURDIR)/target/cross/rust-$(OLDEST_VERSION)
+
+check-oldest-rust: $(OLDEST_RUST)/created .venv/created
+	PATH="$(OLDEST_RUST)/bin:$$PATH" cargo check --locked --workspace --exclude paceline-benches \
+		--all-features --target-dir target/cross/oldest
+
+$(OLDEST_RUST)/created:
+	micromamba create --quiet --yes --prefix $(OLDEST_RUST) --override-channels --channel conda-forge \
+		rust=$(OLDEST_VERSION)
+	touch $@
 
 $(CROSS_RUST)/created:
 	micromamba create --quiet --yes --prefix $(CROSS_RUST) --override-channels --channel conda-forge \

@@ -54,7 +54,7 @@ pub extern "C" fn paceline_wait_set_new(
 ) -> paceline_status {
     new_handle(out, || {
         let (signal, fd) = signal::descriptor().map_err(|error| {
-            let why = format_args!("cannot open a descriptor for the wait set: {error}");
+            let why = format!("cannot open a descriptor for the wait set: {error}");
             fail(PACELINE_ERROR_SYSTEM, why)
         })?;
         let (waits, fd) = (WaitSet::new(signal), Some(fd));
