@@ -232,6 +232,7 @@ impl Level {
             terms: self.terms.clone(),
             amounts: amounts.clone(),
             at: now,
+            asked_at: now,
             may_ask_early: true,
             awaits_others: true,
             is_expected: true,

@@ -20,6 +20,8 @@ pub(crate) struct CachedRefusal {
     pub(super) amounts: Amounts,
     pub(crate) refusal: Refusal,
     pub(crate) at: u64,
+    /// When its command was sent. The backend timed it between then and `at`.
+    pub(super) asked_at: u64,
     /// Whether asking before its end can bring a turn that lies ahead.
     pub(crate) may_ask_early: bool,
     /// Whether it may be waiting for a lease of another process.
@@ -122,7 +124,10 @@ impl RefusalCache {
             true => (cost.amounts(&cached.terms.limits)).eq(cached.amounts.iter().copied()),
             false => cached.covers(cost),
         };
-        (applies && cached.refusal.timed && cached.is_believed(now)).then(|| cached.as_of(now))
+        // A busy event loop reads its reply late, so the wait may have begun long before `at`.
+        let is_certain =
+            cached.refusal.timed && now.saturating_sub(cached.asked_at) < cached.refusal.wait;
+        (applies && is_certain && cached.is_believed(now)).then(|| cached.as_of(now))
     }
 
     /// The tightest limit, if the backend has just said that a call of `amounts` would pass.

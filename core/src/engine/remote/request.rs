@@ -112,7 +112,7 @@ impl Request {
             {
                 state.leases.hold(level, grant);
             }
-            let refused = self.refusal(state, &response, error.is_none(), now);
+            let refused = self.refusal(state, &response, error.is_none(), (sent, now));
             if error.is_none() && !is_stale {
                 self.remember(state, &response, refused.as_ref(), now);
             }
@@ -169,7 +169,7 @@ impl Request {
         state: &State,
         response: &Response,
         is_heard: bool,
-        now: u64,
+        (sent, now): (u64, u64),
     ) -> Option<CachedRefusal> {
         let (level, amounts) = (&self.level, self.call_after(response)?);
         let mut refusal = response.obstacle?;
@@ -195,6 +195,7 @@ impl Request {
             amounts,
             refusal,
             at: now,
+            asked_at: sent,
             is_expected: false,
             // A permit that was within reach and not granted is another process's turn.
             may_ask_early: is_heard && response.pause == 0 && refusal.wait > ahead,

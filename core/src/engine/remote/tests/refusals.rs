@@ -62,6 +62,19 @@ fn a_refusal_that_a_reset_has_overtaken_is_not_remembered() {
 }
 
 #[test]
+fn a_refusal_that_is_read_late_stops_no_call_after_its_end() {
+    let fixture = Fixture::new();
+    let limiter = fixture.limiter("1/50ms", 1);
+    fixture.store.hold();
+    let mut late = Task::of(Ticket::try_once(limiter.chain(), 1.into()));
+    let reply = fixture.store.take_held();
+    fixture.clock.advance(60 * MS);
+    reply();
+    assert_eq!(late.run(), Refused(Reason::Rate));
+    assert!(limiter.allow(1));
+}
+
+#[test]
 fn only_so_many_refusals_are_kept() {
     let fixture = Fixture::new();
     let keyed = fixture.keyed("1/min").build().unwrap();
