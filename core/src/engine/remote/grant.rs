@@ -192,6 +192,11 @@ impl Grants {
         self.0.iter().any(|it| it.grant.due_in > 0)
     }
 
+    /// Whether any has a time of its own, apart from those of other calls.
+    pub(crate) fn has_turn(&self) -> bool {
+        self.is_ahead() || self.0.iter().any(|it| it.level.terms.is_paced)
+    }
+
     /// Until when they may be used. Every call takes the round trips of its later levels, so those
     /// make none late.
     pub(crate) fn expires(&self) -> u64 {

@@ -10,6 +10,9 @@
 //! Under a `paced` or `burst` limit, a queue asks for the turns of the next two round trips. A turn
 //! that its waiter misses by more than a few milliseconds is given back. A higher priority gets the
 //! first turn that was not fetched.
+//!
+//! Several threads send commands and wake tasks, so neither keeps its order. A task that runs with
+//! its grants before an earlier one of its loop is *deferred*: it sleeps until that one's ask ends.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +24,7 @@ use crate::refusal::{Reason, Refusal};
 use crate::wait::GRACE;
 use crate::wait::queue::QueueId;
 use crate::wait::timers::DriverId;
-use crate::wait::waiter::{AskId, Phase, WaiterId};
+use crate::wait::waiter::{AskId, Phase, Waiter, WaiterId};
 
 /// The most asks that pass through one budget at a time.
 const MAX_WINDOW: u64 = 1024;
@@ -48,6 +51,8 @@ struct Ask {
     /// When the turn of the ask before it has passed. A turn that was given back, or a quicker
     /// reply, can put its own earlier.
     not_before: u64,
+    /// The tasks that sleep until it ends.
+    deferred: Vec<WaiterId>,
 }
 
 impl Ask {
@@ -100,6 +105,7 @@ impl State {
             sent_to: None,
             is_first: false,
             not_before: 0,
+            deferred: Vec::new(),
         };
         self.asks.all.insert(ask_id, ask);
         let weight = waiter.weight();
@@ -224,6 +230,10 @@ impl State {
             (ask.is_busy, ask.sent_to) = (false, None);
             let id = ask.waiter;
             self.follow_ask(id);
+            // A turn that came too late to be used counts as refused.
+            if self.waiters[&id].phase == Phase::Queued {
+                refused.get_or_insert(ask_id);
+            }
         }
         let cached = match &reply.refused {
             Some(cached) if cached.refusal.is_final() || !reply.is_stale() => Some(cached.clone()),
@@ -289,6 +299,51 @@ impl State {
         }
     }
 
+    /// Defers a running task that would pass an earlier one, and says whether it did.
+    pub(super) fn defer_if_early(&mut self, id: WaiterId) -> bool {
+        let earlier = self.ask_to_wait_for(id);
+        earlier.inspect(|&it| self.ask(it).deferred.push(id));
+        earlier.is_some()
+    }
+
+    /// For a task that has its grants: the last ask before its own on its loop that is for the same
+    /// budget, or that has its grants too.
+    fn ask_to_wait_for(&self, id: WaiterId) -> Option<AskId> {
+        let waiter = &self.waiters[&id];
+        let (Phase::Granted, Some(ask_id), DriverId::Loop(on)) =
+            (waiter.phase, waiter.ask, waiter.driver)
+        else {
+            return None;
+        };
+        // A loop that shuffles its tasks must turn once for each, so only a pace is worth that.
+        if !on.in_order && !self.asks.all[&ask_id].grants.has_turn() {
+            return None;
+        }
+        let root = queue_ids(waiter.chain.as_ref()).last()?;
+        let earlier = self.asks.windows[&root].asks.range(..ask_id);
+        earlier.copied().rfind(|it| {
+            let other = self.asks.all[it].waiter;
+            let Waiter { driver, phase, .. } = *self.waiters[&other];
+            driver == waiter.driver
+                && (phase == Phase::Granted || self.queue_id(other, 0) == self.queue_id(id, 0))
+        })
+    }
+
+    /// Wakes deferred tasks, and those behind them if their loop will run them in that order.
+    fn wake_deferred(&mut self, mut deferred: Vec<WaiterId>) {
+        while let Some(id) = deferred.pop() {
+            let Some(waiter) = self.waiters.get(&id) else {
+                continue;
+            };
+            if matches!(waiter.driver, DriverId::Loop(it) if it.in_order)
+                && let Some(ask) = waiter.ask.and_then(|it| self.asks.all.get_mut(&it))
+            {
+                deferred.append(&mut ask.deferred);
+            }
+            self.wake(id);
+        }
+    }
+
     /// Has a waiter that is running with its grants use them only at their time. Those that have
     /// expired are given back, and the waiters behind it pass theirs forward.
     pub(super) fn check_grants(&mut self, id: WaiterId) {
@@ -336,12 +391,14 @@ impl State {
         std::mem::take(&mut self.ask(ask_id).grants)
     }
 
-    /// Gives back the grants of a waiter that has not run in time. It has been woken.
+    /// Gives back the grants of a waiter that has not used them in time.
     pub(super) fn skip_granted(&mut self, id: WaiterId) {
         let due = self.waiter(id).ask.map(|it| self.ask(it).grants.due());
         self.stop_asking(id);
         let waiter = self.waiter(id);
         (waiter.phase, waiter.late_since) = (Phase::Skipped, due);
+        // It is asleep if it was deferred.
+        self.wake(id);
     }
 
     /// Ends the ask of a waiter that leaves. A turn that it had goes to the next, since a store can
@@ -431,6 +488,7 @@ impl State {
             }
             self.mark_for_review(queue_id);
         }
+        self.wake_deferred(ask.deferred);
     }
 
     /// Wakes a task whose loop has no alarm, as it need not while its tasks only wait for replies.

@@ -117,7 +117,7 @@ impl State {
     }
 
     /// Notes that the waiter is running, on `driver`, and says how it stands. `was_denied` says that
-    /// it has just failed to take its permits in the process.
+    /// it has just failed to take its permits in the process. One that is deferred counts as asking.
     pub(super) fn poll(&mut self, id: WaiterId, driver: DriverId, was_denied: bool) -> Phase {
         let now = self.now;
         let waiter = self.waiters.get_mut(&id).expect("it has joined");
@@ -148,6 +148,9 @@ impl State {
             queues.into_iter().for_each(|it| self.mark_for_review(it));
         }
         self.catch_up();
+        if self.defer_if_early(id) {
+            return Phase::Asking;
+        }
         self.check_grants(id);
         self.catch_up();
         self.waiters[&id].phase

@@ -84,6 +84,7 @@ struct Task {
     woken: Arc<WakeFlag>,
     lease: Option<Lease>,
     state: State,
+    on: LoopId,
 }
 
 impl Task {
@@ -92,11 +93,16 @@ impl Task {
     }
 
     fn of(start: Start) -> Self {
+        Self::on(LoopId::in_order(0), start)
+    }
+
+    fn on(on: LoopId, start: Start) -> Self {
         let mut task = Self {
             ticket: None,
             woken: Arc::new(WakeFlag(true.into())),
             lease: None,
             state: Waiting,
+            on,
         };
         match start {
             Start::Wait(ticket) => task.ticket = Some(ticket),
@@ -121,7 +127,7 @@ impl Task {
             .filter(|_| self.woken.0.swap(false, SeqCst))
         {
             let waker = Waker::from(self.woken.clone());
-            if let TicketPoll::Done(outcome) = ticket.poll(LoopId::in_order(0), &waker) {
+            if let TicketPoll::Done(outcome) = ticket.poll(self.on, &waker) {
                 self.end(outcome);
             }
         }

@@ -248,3 +248,76 @@ fn a_turn_that_comes_free_does_not_let_a_later_waiter_pass() {
     }
     assert_eq!(run(&mut tasks), [Granted; 6]);
 }
+
+#[test]
+fn tasks_that_are_woken_out_of_order_go_in_order() {
+    for (limits, on) in [
+        ("100/s", LoopId::in_order(0)),
+        ("1000/s paced", LoopId::in_order(0)),
+        ("1000/s paced", LoopId::any_order(0)),
+    ] {
+        let fixture = Fixture::new();
+        let limiter = fixture.limiter(limits, 0);
+        fixture.store.hold();
+        let mut tasks = [(); 4].map(|()| Task::on(on, start(&limiter, 1, None)));
+        fixture.store.deliver();
+        for _ in 0..20 {
+            fixture.clock.advance(2 * MS);
+            for index in (0..4).rev() {
+                tasks[index].run();
+                let is_sorted = tasks.is_sorted_by_key(|it| it.state != Granted);
+                assert!(is_sorted, "{limits}: task {index} went early");
+            }
+        }
+        assert_eq!(run(&mut tasks), [Granted; 4]);
+    }
+}
+
+#[test]
+fn a_task_that_never_runs_holds_up_the_next_only_for_a_while() {
+    let fixture = Fixture::new();
+    let limiter = fixture.limiter("100/s", 0);
+    fixture.store.hold();
+    let mut tasks = tasks(&limiter, 2);
+    fixture.store.deliver();
+    assert_eq!(tasks[1].run(), Waiting);
+    fixture.clock.advance(101 * MS);
+    assert_eq!(tasks[1].run(), Granted);
+}
+
+#[test]
+fn a_task_whose_reply_was_too_slow_for_its_turn_is_not_passed() {
+    let fixture = Fixture::new();
+    let limiter = fixture.limiter("250/s burst 1", 0);
+    fixture.store.hold();
+    let mut first = Task::new(&limiter, 1);
+    fixture.clock.advance(MS);
+    fixture.store.deliver();
+    assert_eq!(first.run(), Granted);
+    fixture.store.hold();
+    let mut tasks = tasks(&limiter, 1);
+    let slow_reply = fixture.store.take_held();
+    fixture.clock.advance(20 * MS);
+    fixture.store.hold();
+    tasks.push(Task::new(&limiter, 1));
+    slow_reply();
+    fixture.store.deliver();
+    for _ in 0..50 {
+        assert_ne!(run(&mut tasks), [Waiting, Granted]);
+        fixture.clock.advance(MS);
+    }
+    assert_eq!(run(&mut tasks), [Granted; 2]);
+}
+
+#[test]
+fn a_task_that_is_answered_first_does_not_pass_an_earlier_one() {
+    let fixture = Fixture::new();
+    let limiter = fixture.limiter("100/s", 0);
+    fixture.store.hold();
+    let mut tasks = tasks(&limiter, 1);
+    let reply = fixture.store.take_held();
+    tasks.push(Task::new(&limiter, 1));
+    assert_eq!(run(&mut tasks), [Waiting; 2]);
+    reply();
+    assert_eq!(run(&mut tasks), [Granted; 2]);
+}
