@@ -118,7 +118,7 @@ impl TaskWaker {
         let future = self.on.event_loop.create_future(py)?;
         if let State::Woken = self.replace(State::Asleep(future.clone().unbind())) {
             // The wake-up came during the poll. Still let the loop turn, so that no task spins.
-            (self.on.event_loop).send(py, resolver(future.clone().unbind()))?;
+            self.on.send(py, resolver(future.clone().unbind()))?;
         }
         Ok(future)
     }

@@ -55,6 +55,16 @@ impl LoopHandle {
         }
     }
 
+    /// Has the loop run `job` on its next turn, after the jobs that are in its pipe.
+    pub fn send(&self, py: Python<'_>, job: impl Job) -> PyResult<()> {
+        #[cfg(unix)]
+        if let Route::Pipe(pipe) = &self.route {
+            pipe.send(job);
+            return Ok(());
+        }
+        self.event_loop.send(py, job)
+    }
+
     /// Runs `job` on the loop, at once if the caller is inside it. False if the loop is known to be
     /// gone.
     pub fn run(&self, job: impl Job) -> bool {
