@@ -153,7 +153,11 @@ impl State {
         }
         self.check_grants(id);
         self.catch_up();
-        self.waiters[&id].phase
+        // Its turn may have come only now.
+        match self.defer_if_early(id) {
+            true => Phase::Asking,
+            false => self.waiters[&id].phase,
+        }
     }
 
     /// What the backends have lately said that stops the waiter.
