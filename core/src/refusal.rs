@@ -164,17 +164,24 @@ impl Refusal {
     }
 
     /// Adds this obstacle to those found so far. The limit that blocks longest is the one shown.
+    #[inline]
     pub(crate) fn join(self, found: &mut Option<Self>) {
+        let Some(other) = *found else {
+            return *found = Some(self);
+        };
         let weight = |one: &Self| (one.status.limit > 0, !one.timed, one.wait);
-        *found = Some(found.map_or(self, |other| Self {
+        *found = Some(Self {
             reason: self.reason.min(other.reason),
             wait: self.wait.max(other.wait),
             timed: self.timed && other.timed,
             imposed: self.imposed.max(other.imposed),
             futile: self.futile || other.futile,
             rejection: self.rejection.or(other.rejection),
-            status: std::cmp::max_by_key(self, other, weight).status,
-        }));
+            status: match weight(&self) > weight(&other) {
+                true => self.status,
+                false => other.status,
+            },
+        });
     }
 
     /// Why the call was refused.

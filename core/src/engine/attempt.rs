@@ -1,5 +1,5 @@
 //! One try at a call: read and check every step, take each, validate, and roll back if anything was
-//! lost.
+//! lost. A lease is also [held](super::hold) at each level.
 //!
 //! Checking first means that a refusal spends nothing. A take can still lose a race, and the steps
 //! before it are then given back and the call starts over. So does a call whose slot or limits
@@ -10,14 +10,20 @@
 //! pause or an update in a slot that has had a reset or a refund, its permit may stay spent.
 
 use std::borrow::Borrow;
+use std::marker::PhantomData;
 
 use arrayvec::ArrayVec;
 
-use super::budget::Budget;
-use super::charge::Charge;
-use super::plan::{MAX_LEVELS, MAX_STEPS, Plan};
-use super::step::{Call, Step};
-use crate::sys::sync::Backoff;
+use super::budget::{Budget, stop_holding};
+use super::charge::{Charge, LevelCharge, Receipts};
+use super::explain::Tightest;
+use super::plan::Plan;
+use super::shape::{List, Shape, all, for_each};
+use super::step::{Call, Reading, Step};
+use crate::limit::CostRef;
+use crate::refusal::Refusal;
+use crate::sys::sync::{Backoff, cold_path};
+use crate::table::{MaxHeld, Width};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verdict {
@@ -27,125 +33,287 @@ pub(super) enum Verdict {
     Raced,
 }
 
-pub(super) type Budgets<'a> = ArrayVec<Budget<'a>, MAX_LEVELS>;
-
-/// For each step, the word that it read and, once it is taken, its receipt.
-pub(super) type Values = ArrayVec<u64, MAX_STEPS>;
-
-pub(super) struct Attempt<'a, S> {
-    plan: &'a Plan,
-    budgets: &'a [Budget<'a>],
-    /// Each with its level among the budgets.
-    steps: &'a [(usize, S)],
-    values: &'a mut [u64],
+/// When a call is counted among the held leases.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holding {
+    /// As for `allow`.
+    Never,
+    /// Where anything depends on that count. A place can be given back in full, and a permit cannot.
+    BeforeSteps,
+    /// Otherwise, so that the first step can refuse by its take.
+    AfterSteps,
 }
 
-impl<'a, S: Borrow<Step>> Attempt<'a, S> {
-    /// Reads the steps into `values`, which is empty. The time of the call is read afterwards.
+/// A try on a chain of shape `S`, whose steps are all of kind `K` and are listed as `T`.
+pub(super) struct Attempt<'a, 'b, S, K, T> {
+    plan: &'a Plan,
+    budgets: &'b [Budget<'a>],
+    /// Each with its level among the budgets.
+    steps: &'a [(usize, T)],
+    readings: &'b mut [Reading<'a>],
+    holding: Holding,
+    held: HeldLevels,
+    tightest: Tightest,
+    types: PhantomData<(S, K)>,
+}
+
+/// The levels at which a call is held so far.
+#[derive(Clone, Copy, Default)]
+struct HeldLevels {
+    count: usize,
+    /// A bit for each at which it is [`Width::Wide`].
+    wide: u8,
+}
+
+impl HeldLevels {
+    #[inline(always)]
+    fn add(&mut self, width: Width) {
+        self.wide |= u8::from(width == Width::Wide) << self.count;
+        self.count += 1;
+    }
+
+    #[inline(always)]
+    fn width(self, level: usize) -> Width {
+        match self.wide >> level & 1 {
+            0 => Width::Packed,
+            _ => Width::Wide,
+        }
+    }
+}
+
+impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
+    /// Reads the steps into `readings`, which is empty. The time of the call is read afterwards.
     #[inline(always)]
     pub(super) fn read(
         plan: &'a Plan,
-        budgets: &'a [Budget<'a>],
-        steps: &'a [(usize, S)],
-        values: &'a mut Values,
+        budgets: &'b [Budget<'a>],
+        steps: &'a [(usize, T)],
+        holding: Holding,
+        readings: &'b mut S::PerStep<Reading<'a>>,
     ) -> Self {
-        for (level, step) in steps {
-            values.push(step.borrow().read(|| &budgets[*level]));
-        }
+        let steps = S::SIZE.map_or(steps, |(_, count)| &steps[..count]);
+        for_each::<S>(
+            steps.len(),
+            #[inline(always)]
+            |index| {
+                let (level, step) = &steps[index];
+                let budget = &budgets[S::level_of(index, *level)];
+                readings.put(index, step.borrow().read(budget));
+            },
+        );
         Self {
             plan,
             budgets,
             steps,
-            values: &mut values[..steps.len()],
+            readings: &mut readings.items()[..steps.len()],
+            holding,
+            held: HeldLevels::default(),
+            tightest: Tightest::default(),
+            types: PhantomData,
         }
     }
 
-    /// Checks and takes. The first step needs no check, since its take keeps nothing if there is no
+    #[inline(always)]
+    fn step(&self, index: usize) -> (&'a K, &'b Budget<'a>) {
+        let (level, step) = &self.steps[index];
+        (step.borrow(), &self.budgets[S::level_of(index, *level)])
+    }
+
+    /// Checks and takes. Whatever writes first needs no check, since it keeps nothing if there is no
     /// room.
     #[inline(always)]
-    pub(super) fn run(self, call: &Call, charge: Option<&mut Charge>) -> Verdict {
+    pub(super) fn run(&mut self, call: Call) -> Verdict {
         match self.check_from(1, call) {
-            true => self.take(call, charge),
-            false if self.is_valid() => Verdict::Refused,
+            true => self.take(call),
+            false if self.is_unchanged() => Verdict::Refused,
             false => Verdict::Raced,
         }
     }
 
-    /// Whether all the steps from the `first` on have room.
+    /// Whether there is room for every write of the call, from the `first` on.
     #[inline(always)]
-    pub(super) fn check_from(&self, first: usize, call: &Call) -> bool {
-        for index in first..self.steps.len() {
-            let (level, step) = &self.steps[index];
-            if !(step.borrow()).check(|| &self.budgets[*level], self.values[index], call) {
-                return false;
-            }
-        }
-        true
+    pub(super) fn check_from(&mut self, first: usize, call: Call) -> bool {
+        let (budgets, holds_first) = (self.budgets, self.holding == Holding::BeforeSteps);
+        let has_places = !holds_first
+            || all::<S>(
+                budgets.len(),
+                #[inline(always)]
+                |level| level < first || budgets[level].hold().check(&budgets[level], call.cost),
+            );
+        has_places
+            && all::<S>(
+                self.steps.len(),
+                #[inline(always)]
+                |index| {
+                    let (step, budget) = self.step(index);
+                    let writes_first = index < first && !holds_first;
+                    step.check(budget, &mut self.readings[index], call, writes_first)
+                },
+            )
     }
 
-    /// Takes every step and validates. What a lease needs of the takes goes into `charge`.
+    /// Takes all that was checked, and validates.
     #[inline(always)]
-    pub(super) fn take(self, call: &Call, mut charge: Option<&mut Charge>) -> Verdict {
-        for (index, (level, step)) in self.steps.iter().enumerate() {
-            let (budget, old) = (|| &self.budgets[*level], self.values[index]);
-            match (step.borrow()).take(budget, old, call, charge.as_deref_mut()) {
-                Some(receipt) => self.values[index] = receipt,
-                // With no waiters, nobody has to hear of what the take may have put back.
-                None if index == 0 && self.budgets.iter().all(Budget::is_unchanged) => {
-                    return Verdict::Refused;
-                }
-                None => return self.roll_back(index, call),
-            }
-        }
-        match self.is_valid() {
-            true => Verdict::Granted,
-            false => {
-                let taken = self.steps.len();
-                self.roll_back(taken, call)
-            }
+    pub(super) fn take(&mut self, call: Call) -> Verdict {
+        let mut taken = 0;
+        let is_complete = (self.holding != Holding::BeforeSteps || self.hold(call.cost, true))
+            && all::<S>(
+                self.steps.len(),
+                #[inline(always)]
+                |index| {
+                    let (step, budget) = self.step(index);
+                    let tightest = (self.holding != Holding::Never).then_some(&mut self.tightest);
+                    let is_taken = step.take(budget, &mut self.readings[index], call, tightest);
+                    taken += usize::from(is_taken);
+                    is_taken
+                },
+            )
+            && (self.holding != Holding::AfterSteps || self.hold(call.cost, false));
+        // With no waiters, nobody has to hear of what a failed first write may have put back.
+        let is_refused = !is_complete && taken == 0 && self.held.count == 0;
+        match is_complete {
+            true if self.is_unchanged() => Verdict::Granted,
+            false if is_refused && self.is_unchanged() => Verdict::Refused,
+            _ => self.after_race(taken, is_complete, call.cost),
         }
     }
 
+    /// Counts the call as held at every level, if the limits have room for that.
     #[inline(always)]
-    fn is_valid(&self) -> bool {
-        for budget in self.budgets {
-            if !budget.is_valid() {
-                return false;
-            }
-        }
-        true
+    fn hold(&mut self, cost: CostRef, is_limited: bool) -> bool {
+        all::<S>(
+            self.budgets.len(),
+            #[inline(always)]
+            |level| {
+                let (budget, hold) = (&self.budgets[level], self.budgets[level].hold());
+                let most = if is_limited {
+                    &hold.most
+                } else {
+                    &MaxHeld::ANY
+                };
+                let Some(width) = budget.start_holding(cost, most) else {
+                    return false;
+                };
+                self.held.add(width);
+                !is_limited || hold.confirm(budget, cost, &mut self.tightest)
+            },
+        )
     }
 
-    /// Gives back the first steps, which were `taken`.
     #[inline(always)]
-    pub(super) fn roll_back(self, taken: usize, call: &Call) -> Verdict {
-        undo(
-            self.plan,
-            self.budgets,
-            self.steps,
-            &self.values[..taken],
-            call,
+    fn is_unchanged(&self) -> bool {
+        all::<S>(
+            self.budgets.len(),
+            #[inline(always)]
+            |level| self.budgets[level].is_unchanged(),
+        )
+    }
+
+    /// [`keep_or_undo`] for the places held and the first steps, which were `taken`.
+    #[inline(always)]
+    pub(super) fn after_race(&self, taken: usize, is_complete: bool, cost: CostRef) -> Verdict {
+        cold_path();
+        let mut receipts = S::PerStep::default();
+        for_each::<S>(
+            self.steps.len(),
+            #[inline(always)]
+            |index| receipts.put(index, self.readings[index].receipt),
         );
-        Verdict::Raced
+        let (plan, writes) = (
+            self.plan,
+            Writes {
+                steps: &self.steps[..taken],
+                receipts: receipts.items(),
+                held: self.held,
+                is_complete,
+            },
+        );
+        S::with_budgets(self.budgets, |budgets| {
+            keep_or_undo::<K>(plan, budgets, writes, cost)
+        })
+    }
+
+    /// What stopped a call that was refused, unless that has gone or its budgets have changed. It
+    /// looks at the steps alone.
+    #[inline(always)]
+    pub(super) fn refusal(&self, call: Call) -> Option<Refusal> {
+        let mut found = None;
+        for_each::<S>(
+            self.steps.len(),
+            #[inline(always)]
+            |index| {
+                let (step, budget) = self.step(index);
+                if let Some(refusal) = step.refusal(budget, self.readings[index], call) {
+                    refusal.join(&mut found);
+                }
+            },
+        );
+        if self.is_unchanged() { found } else { None }
+    }
+
+    /// What a lease keeps of a call that was granted.
+    #[inline(always)]
+    pub(super) fn charge(&self, call: Call) -> Charge {
+        let (mut levels, mut receipts) = (ArrayVec::new(), Receipts::new());
+        let mut is_awaited = false;
+        for_each::<S>(
+            self.budgets.len(),
+            #[inline(always)]
+            |level| {
+                let budget = &self.budgets[level];
+                levels.push(LevelCharge::new(budget, self.held.width(level)));
+                is_awaited |= budget.hold().is_awaited;
+            },
+        );
+        for_each::<S>(
+            self.steps.len(),
+            #[inline(always)]
+            |index| {
+                if self.step(index).0.has_receipt() {
+                    receipts.push(self.readings[index].receipt);
+                }
+            },
+        );
+        let at = match call.now {
+            0 => 0,
+            _ => call.time(self.budgets[0].node.table.offset).get(),
+        };
+        Charge::new(call.cost, at, is_awaited, self.tightest, levels, receipts)
     }
 }
 
-#[cold]
+/// What a try has written.
+struct Writes<'a, T> {
+    steps: &'a [(usize, T)],
+    receipts: &'a [u64],
+    held: HeldLevels,
+    /// Whether that is all that the call needs.
+    is_complete: bool,
+}
+
+/// Keeps `writes` if they are complete and count, although a budget has changed. Otherwise it gives
+/// them back.
 #[inline(never)]
-fn undo<S: Borrow<Step>>(
+fn keep_or_undo<K: Step>(
     plan: &Plan,
     budgets: &[Budget],
-    steps: &[(usize, S)],
-    receipts: &[u64],
-    call: &Call,
-) {
-    let call = Call::now(&plan.clock, call.cost);
-    for ((level, step), &receipt) in steps.iter().zip(receipts).rev() {
-        step.borrow().undo(&budgets[*level], call, receipt);
+    writes: Writes<impl Borrow<K>>,
+    cost: CostRef,
+) -> Verdict {
+    if writes.is_complete && budgets.iter().all(Budget::is_valid) {
+        return Verdict::Granted;
+    }
+    let call = Call::now(&plan.clock, cost);
+    for ((level, step), &receipt) in writes.steps.iter().zip(writes.receipts).rev() {
+        step.borrow().undo(&budgets[*level], receipt, call);
+    }
+    for (level, budget) in budgets[..writes.held.count].iter().enumerate() {
+        stop_holding(budget.node, budget.slot, cost, writes.held.width(level));
     }
     // A waiter may have seen what was taken and given back.
     for budget in budgets {
         plan.review(budget.node, budget.keys_affected());
     }
     Backoff::new().spin();
+    Verdict::Raced
 }

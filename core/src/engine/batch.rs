@@ -6,9 +6,14 @@
 //! or a token bucket. Keys under `concurrent` or `from release`, or in a backend, gain nothing over a
 //! loop.
 
-use super::attempt::{Attempt, Budgets, Values, Verdict};
+use arrayvec::ArrayVec;
+
+use super::attempt::{Attempt, Holding, Verdict};
 use super::budget::Budget;
 use super::fast::Single;
+use super::plan::MAX_LEVELS;
+use super::shape::AnyShape;
+use super::step::{AnyStep, Call, Kind};
 use super::{Chain, Node, call};
 use crate::key::{self, Key};
 use crate::limit::CostRef;
@@ -105,19 +110,28 @@ fn decide_single(
 
 fn decide_chains(template: &Chain, found: &[Found], cost: CostRef, passed: &mut [bool]) {
     let (plan, count) = (&*template.plan, passed.len());
-    let call = plan.call(cost);
+    let call = AnyStep::accept(&plan.steps, Call::now(&plan.clock, cost));
     for (key, passed) in passed.iter_mut().enumerate() {
         let levels = || plan.nodes.iter().zip(found[key..].iter().step_by(count));
-        let mut budgets = Budgets::new();
+        let mut budgets = ArrayVec::<_, MAX_LEVELS>::new();
         budgets.extend(levels().map_while(|(node, &(hash, slot))| {
             let slot = slot.filter(|it| it.is_unchanged())?;
             Budget::ordinary(node, hash, slot, node.flags.word(hash))
         }));
         // A refusal does not count, since the words may be newer than the time.
-        *passed = budgets.len() == plan.nodes.len()
-            && Attempt::read(plan, &budgets, &plan.allow_steps, &mut Values::new())
-                .run(&call, None)
-                == Verdict::Granted
+        *passed = call
+            .filter(|_| budgets.len() == plan.nodes.len())
+            .is_some_and(|call| {
+                Attempt::<AnyShape, AnyStep, _>::read(
+                    plan,
+                    &budgets,
+                    AnyStep::list(&plan.steps),
+                    Holding::Never,
+                    &mut ArrayVec::new(),
+                )
+                .run(call)
+                    == Verdict::Granted
+            })
             || call::decide_for_hashes(template, levels().map(|(_, it)| it.0), cost);
         plan.count(*passed);
     }

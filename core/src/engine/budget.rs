@@ -6,13 +6,14 @@ use std::ptr;
 use super::controller::Controller;
 use super::feedback::Quotas;
 use super::held_units::slot_share;
+use super::hold::Hold;
 use super::overrides::{Overrides, Update};
-use super::step::Step;
+use super::step::{AnyStep, Steps};
 use super::{Hashes, Node};
 use crate::limit::{CostRef, Unit};
 use crate::meter::{Rule, Rules, State};
 use crate::sys::clock::{Clock, Now};
-use crate::sys::sync::{SwapGuard, Word, cold};
+use crate::sys::sync::{SwapGuard, Word, cold, cold_path};
 use crate::table::{MaxHeld, SharedBudget, SlotField, SlotRef, Width};
 
 /// What is done to it counts only if it [is current](Budget::is_current) afterwards.
@@ -119,6 +120,24 @@ impl<'a> Budget<'a> {
     ) -> Option<Self> {
         let budget = Self::with_flag(node, hash, slot, flag);
         (!slot.may_be_paused() && flag.load() == 0).then_some(budget)
+    }
+
+    /// A copy for a call that is seldom made. Without an update it is worked out again from a few
+    /// fields, so that the others need not be kept for it.
+    #[inline(always)]
+    pub(super) fn cold(self) -> Self {
+        match (self.overrides, self.update) {
+            (None, None) => Self::rebuild(self.node, self.hash, cold(self.slot), self.seen_epoch),
+            _ => cold(self),
+        }
+    }
+
+    #[inline(never)]
+    fn rebuild(node: &'a Node, hash: u64, slot: SlotRef<'a>, seen_epoch: u32) -> Self {
+        Self {
+            seen_epoch,
+            ..Self::new(node, hash, slot)
+        }
     }
 
     /// Whether it has had its key throughout, and no reset or update.
@@ -278,14 +297,21 @@ impl<'a> Budget<'a> {
             .map_or(&self.node.table.rules, |it| &*it.rules)
     }
 
+    #[inline(always)]
+    fn compiled(&self) -> &'a Steps {
+        self.update().map_or(&self.node.steps, |it| &it.steps)
+    }
+
+    #[inline(always)]
+    pub(super) fn hold(&self) -> &'a Hold {
+        &self.compiled().hold
+    }
+
     /// The steps of a call on this budget alone, overrides included.
-    pub(super) fn steps(&self) -> impl DoubleEndedIterator<Item = &'a Step> + use<'a> {
-        let steps = self
-            .update()
-            .map_or(&*self.node.steps, |it| &*it.steps)
-            .iter();
-        let steps = steps.chain(self.feedback().map(|_| &Step::Feedback));
-        steps.chain(self.controller().map(|_| &Step::Controller))
+    pub(super) fn steps(&self) -> impl DoubleEndedIterator<Item = &'a AnyStep> + use<'a> {
+        let steps = self.compiled().list.iter();
+        let steps = steps.chain(self.feedback().map(|_| &AnyStep::Feedback));
+        steps.chain(self.controller().map(|_| &AnyStep::Controller))
     }
 
     #[inline(always)]
@@ -317,27 +343,25 @@ impl<'a> Budget<'a> {
         match unit {
             Unit::Calls => in_slot(false),
             // A correction enters the counts by unit before it leaves the slot's.
-            _ => in_slot(true) + cold(*self).held_by_name(unit),
+            _ => in_slot(true) + Self::held_by_name(self.node, self.hash, cold(self.slot), unit),
         }
     }
 
     /// What the leases whose costs were given by name hold in `unit`.
     #[inline(never)]
-    fn held_by_name(&self, unit: &Unit) -> u64 {
-        let Node {
-            table, held_units, ..
-        } = self.node;
+    fn held_by_name(node: &Node, hash: u64, slot: SlotRef, unit: &Unit) -> u64 {
+        let (table, held_units) = (&node.table, &node.held_units);
         // Any of its overflow budget's leases may be the key's, while it has inherited some.
         let has_inherited = |_: &SlotRef| {
-            self.slot.id().is_reusable() && self.slot.field(SlotField::InheritedCalls).load() > 0
+            slot.id().is_reusable() && slot.field(SlotField::InheritedCalls).load() > 0
         };
-        let overflow = table.overflow(self.hash).filter(has_inherited);
-        held_units.get(self.slot, unit) + overflow.map_or(0, |it| held_units.get(it, unit))
+        let overflow = table.overflow(hash).filter(has_inherited);
+        held_units.get(slot, unit) + overflow.map_or(0, |it| held_units.get(it, unit))
     }
 
     /// Counts a lease as held, unless that takes the slot's counts above `most`.
     #[inline(always)]
-    pub(super) fn hold(&self, cost: CostRef, most: MaxHeld) -> Option<Width> {
+    pub(super) fn start_holding(&self, cost: CostRef, most: &MaxHeld) -> Option<Width> {
         let width = self.slot.held().add(slot_share(cost), most)?;
         self.node.held_units.add(self.slot, cost);
         Some(width)
@@ -355,10 +379,20 @@ impl<'a> Budget<'a> {
     #[inline(always)]
     pub(super) fn held_against(&self, rule: &Rule) -> u64 {
         match rule.awaits_release {
-            true if self.node.table.is_shared() => cold(*self).held_by_all(rule),
+            true if self.node.table.is_shared() => self.cold().held_by_all(rule),
             true => self.held(&rule.limit.unit),
             false => 0,
         }
+    }
+
+    /// The same for a limit on held calls.
+    #[inline(always)]
+    pub(super) fn calls_held_against(&self, rule: &Rule) -> u64 {
+        if self.node.table.is_shared() {
+            cold_path();
+            return self.cold().held_by_all(rule);
+        }
+        self.held(&Unit::Calls)
     }
 
     /// Pauses it for at least `nanos` from `now`, under whatever limits. Its slot is pinned.

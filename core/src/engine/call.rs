@@ -1,6 +1,6 @@
 //! The calls that never wait: each goes to a backend or stays in the process, and is counted.
 
-use super::decide::{self, Mode};
+use super::decide::{self, Mode, acquire};
 use super::fast::Single;
 use super::lease::Outcome;
 use super::remote;
@@ -79,15 +79,6 @@ pub(super) fn allow_by_lease(chain: ChainRef, cost: CostRef) -> bool {
     match chain.is_remote() {
         true => remote::allow(chain, cost),
         false => acquire(chain, cost, Mode::NoWait).is_ok(),
-    }
-}
-
-/// A lease, or why there is none now. It asks no backend, and the caller counts the call.
-#[inline(always)]
-pub(crate) fn acquire(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
-    match chain.plan.single.as_ref().zip(cost.as_number()) {
-        Some((single, cost)) => single.acquire(chain, cost, mode),
-        None => decide::acquire(chain, cost, mode),
     }
 }
 

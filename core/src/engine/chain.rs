@@ -91,26 +91,30 @@ impl Chain {
             hashes: self.keys.hashes,
             texts: None,
         };
-        for (hash, node) in keys.hashes.iter_mut().zip(&self.plan.nodes).take(levels) {
-            *hash = node.table.hash(key)?;
-        }
-        if let Some(texts) = &self.keys.texts {
-            keys.texts = Some(with_text(texts, key_text(key), levels));
+        keys.hashes[0] = self.plan.nodes[0].table.hash(key)?;
+        if levels > 1 || self.keys.texts.is_some() {
+            self.complete(&mut keys, key, levels);
         }
         let plan = &self.plan;
         Some(call(ChainRef { plan, keys: &keys }))
     }
-}
 
-#[inline(never)]
-fn with_text(
-    texts: &[Arc<str>; MAX_LEVELS],
-    text: String,
-    levels: usize,
-) -> Arc<[Arc<str>; MAX_LEVELS]> {
-    let mut texts = texts.clone();
-    texts[..levels].fill(text.into());
-    texts.into()
+    /// Puts `key` into `keys` at the `levels` after the first, and as text where that is needed.
+    #[inline(never)]
+    fn complete(&self, keys: &mut Keys, key: &impl Key, levels: usize) {
+        for (hash, node) in keys.hashes[..levels]
+            .iter_mut()
+            .zip(&self.plan.nodes)
+            .skip(1)
+        {
+            *hash = node.table.hash(key).expect("the first level took it");
+        }
+        keys.texts = self.keys.texts.as_deref().map(|texts| {
+            let mut texts = texts.clone();
+            texts[..levels].fill(key_text(key).into());
+            texts.into()
+        });
+    }
 }
 
 /// A node, and the key's hash and text there.

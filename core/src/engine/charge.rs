@@ -7,11 +7,9 @@ use super::budget::{self, Budget, OverridesGuard};
 use super::explain::Tightest;
 use super::plan::MAX_LEVELS;
 use super::remote::Correction;
-use super::step::Call;
 use super::{Chain, ChainRef, Node, learning, shared};
 use crate::limit::{Cost, CostRef};
 use crate::meter::Rule;
-use crate::refusal::LimitStatus;
 use crate::sys::clock::Now;
 use crate::sys::fork;
 use crate::table::{SlotField, SlotId, Width};
@@ -73,21 +71,23 @@ pub(super) struct Charge {
 }
 
 impl Charge {
-    /// An empty one, for a call whose own budget is `first`.
     #[inline(always)]
-    pub(super) fn new(first: &Budget, call: Call) -> Self {
+    pub(super) fn new(
+        cost: CostRef,
+        at: u64,
+        awaited: bool,
+        tightest: Tightest,
+        levels: ArrayVec<LevelCharge, MAX_LEVELS>,
+        receipts: Receipts,
+    ) -> Self {
         Self {
-            cost: call.cost.to_owned(),
+            cost: cost.to_owned(),
             is_held: true,
-            awaited: false,
-            at: if call.now > 0 {
-                call.time(first).get()
-            } else {
-                0
-            },
-            tightest: Tightest::default(),
-            levels: ArrayVec::new(),
-            receipts: SmallVec::new(),
+            awaited,
+            at,
+            tightest,
+            levels,
+            receipts,
             has_shared_receipts: false,
             generation: fork::generation(),
         }
@@ -97,34 +97,6 @@ impl Charge {
     #[inline(always)]
     pub(super) fn is_own(&self) -> bool {
         self.generation == fork::generation()
-    }
-
-    /// That of a chain of one limit, made in one piece so that the compiler does not copy it.
-    #[inline(always)]
-    pub(super) fn single(
-        budget: &Budget,
-        call: Call,
-        width: Width,
-        (rule, receipt, status): (&Rule, Option<u64>, LimitStatus),
-    ) -> Self {
-        let mut charge = Self::new(budget, call);
-        charge.levels.push(LevelCharge::new(budget, width));
-        charge.tightest.offer(status, rule.amount(call.cost));
-        if let Some(receipt) = receipt {
-            charge.receipts = SmallVec::from_buf_and_len([receipt; INLINE_RECEIPTS], 1);
-        }
-        charge.awaited = rule.awaits_release;
-        charge
-    }
-
-    /// Notes each limit in order, and how it stood after the grant.
-    #[inline(always)]
-    pub(super) fn add_limit(&mut self, rule: &Rule, receipt: u64, status: LimitStatus) {
-        self.awaited |= rule.awaits_release;
-        self.tightest.offer(status, rule.amount(self.cost.as_ref()));
-        if rule.meter.is_some() {
-            self.receipts.push(receipt);
-        }
     }
 
     pub(super) fn add_shared(&mut self, receipts: &[u64]) {
@@ -153,24 +125,38 @@ impl Charge {
         let Some(cost) = (self.cost.as_number()).filter(|_| !self.has_shared_receipts) else {
             return self.release_from(chain, 0, false);
         };
-        for (level, &charged) in self.levels.iter().enumerate() {
-            let (node, hash) = chain.level(level)?;
-            let (rules, flag) = (&node.table.rules, node.flags.word(hash));
-            if rules.charges_at_release || charged.slot.is_overflow() || flag.load() != 0 {
-                return self.release_from(chain, level, false);
-            }
-            end_lease(
-                node,
-                charged,
-                cost.into(),
-                rules.awaits_release,
-                &mut chain.now(),
-            );
-            if flag.load() != 0 {
-                return self.release_from(chain, level + 1, true);
-            }
+        self.release_level(chain, 0, cost)
+    }
+
+    /// The same from `level` up, while there is no more to a release than a count.
+    #[inline(always)]
+    fn release_level(&mut self, chain: ChainRef, level: usize, cost: u64) -> Option<Box<FollowUp>> {
+        let ((node, hash), &charged) = (chain.level(level)?, self.levels.get(level)?);
+        let (rules, flag) = (&node.table.rules, node.flags.word(hash));
+        if rules.charges_at_release || charged.slot.is_overflow() || flag.load() != 0 {
+            return self.release_from(chain, level, false);
         }
-        None
+        end_lease(
+            node,
+            charged,
+            cost.into(),
+            rules.awaits_release,
+            &mut chain.now(),
+        );
+        if flag.load() != 0 {
+            return self.release_from(chain, level + 1, true);
+        }
+        (level + 1 < self.levels.len()).then(|| self.release_parent(chain, level + 1, cost))?
+    }
+
+    #[inline(never)]
+    fn release_parent(
+        &mut self,
+        chain: ChainRef,
+        level: usize,
+        cost: u64,
+    ) -> Option<Box<FollowUp>> {
+        self.release_level(chain, level, cost)
     }
 
     /// The rest of a release, from the `first` level that may have more to it than a count.

@@ -7,15 +7,18 @@
 
 use arrayvec::ArrayVec;
 
-use super::attempt::{Attempt, Budgets, Values, Verdict};
+use super::attempt::{Attempt, Holding, Verdict};
 use super::budget::{Budget, OverridesGuard};
-use super::charge::{Charge, Receipts};
+use super::charge::Receipts;
 use super::lease::Outcome;
 use super::plan::{MAX_LEVELS, MAX_STEPS};
-use super::step::{Call, Step};
-use super::{ChainRef, Lease, Node, explain, learning, shared};
-use crate::limit::CostRef;
-use crate::sys::clock::Clock;
+use super::shape::{self, AnyShape, List, Shape};
+use super::step::{AnyStep, Call, Kind};
+use super::{ChainRef, Lease, explain, learning, shared};
+use crate::limit::{AsCost, CostRef};
+use crate::sys::sync::cold_path;
+
+type Budgets<'a> = ArrayVec<Budget<'a>, MAX_LEVELS>;
 
 /// How a call stands to those who wait.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,65 +31,108 @@ pub(crate) enum Mode {
     Notified,
 }
 
-/// Adds the call's budget at each level to `budgets`. False unless all are
-/// [ordinary](Budget::ordinary).
-#[inline(always)]
-fn find_ordinary<'a>(chain: ChainRef<'a>, budgets: &mut Budgets<'a>) -> bool {
-    for (node, hash) in chain.levels() {
-        let found = match node.table.is_keyed() {
-            true => find_key(node, hash, &chain.plan.clock, budgets),
-            false => Budget::of_plain(node).map(|it| budgets.push(it)),
-        };
-        if found.is_none() {
-            return false;
-        }
-    }
-    true
-}
-
-#[inline(never)]
-fn find_key<'a>(node: &'a Node, hash: u64, clock: &Clock, budgets: &mut Budgets<'a>) -> Option<()> {
-    Budget::of_key(node, hash, clock).map(|it| budgets.push(it))
-}
-
 /// Takes `cost` if it is there, and keeps nothing.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn allow(chain: ChainRef, cost: CostRef) -> bool {
-    let (plan, mut budgets) = (&**chain.plan, Budgets::new());
-    if !plan.allow_needs_lease && find_ordinary(chain, &mut budgets) {
-        let mut values = Values::new();
-        let attempt = Attempt::read(plan, &budgets, &plan.allow_steps, &mut values);
-        let call = Call::now(&plan.clock, cost).within(&plan.covered);
-        match attempt.run(&call, None) {
+    match cost.as_number() {
+        Some(cost) => (chain.plan.dispatch.allow)(chain, cost),
+        None => allow_as::<AnyShape, AnyStep, _>(chain, cost),
+    }
+}
+
+/// A lease, or why there is none now. It asks no backend, and the caller counts the call.
+#[inline(always)]
+pub(crate) fn acquire(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
+    match cost.as_number() {
+        Some(cost) => (chain.plan.dispatch.acquire)(chain, cost, mode),
+        None => acquire_as::<AnyShape, AnyStep, _>(chain, cost, mode),
+    }
+}
+
+/// [`allow`] on a chain of shape `S`, whose steps are of kind `K`.
+#[inline(never)]
+pub(super) fn allow_as<S: Shape, K: Kind, C: AsCost>(chain: ChainRef, cost: C) -> bool {
+    let (plan, cost) = (&**chain.plan, cost.as_cost());
+    let (steps, mut budgets, mut readings) = (&plan.steps, Default::default(), Default::default());
+    if !plan.allow_needs_lease
+        && let Some(budgets) = find_ordinary::<S>(chain, &mut budgets)
+        && let mut attempt =
+            Attempt::<S, K, _>::read(plan, budgets, K::list(steps), Holding::Never, &mut readings)
+        && let Some(call) = K::accept(steps, Call::now(&plan.clock, cost))
+    {
+        match attempt.run(call) {
             Verdict::Granted => return true,
             Verdict::Refused => return false,
             Verdict::Raced => {}
         }
     }
+    cold_path();
     super::call::allow_by_lease(chain, cost)
 }
 
-/// A lease, or why there is none now. It asks no backend.
+/// [`acquire`], likewise.
 #[inline(never)]
-pub(super) fn acquire(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
-    let (plan, mut budgets) = (&**chain.plan, Budgets::new());
-    if find_ordinary(chain, &mut budgets) {
-        let mut values = Values::new();
-        let attempt = Attempt::read(plan, &budgets, &plan.steps, &mut values);
-        let call = plan.call(cost);
-        let mut charge = Charge::new(&budgets[0], call);
-        match attempt.run(&call, Some(&mut charge)) {
-            Verdict::Granted => return Ok(Lease::new(chain.to_owned(), charge)),
+pub(super) fn acquire_as<S: Shape, K: Kind, C: AsCost>(
+    chain: ChainRef,
+    cost: C,
+    mode: Mode,
+) -> Outcome {
+    let (plan, cost) = (&**chain.plan, cost.as_cost());
+    let (steps, mut budgets, mut readings) = (&plan.steps, Default::default(), Default::default());
+    let is_timed = S::SIZE.map_or(plan.is_timed, |(_, steps)| steps > 0);
+    let holding = match K::IS_ALWAYS_CHECKED || !is_timed || plan.is_awaited {
+        true => Holding::BeforeSteps,
+        false => Holding::AfterSteps,
+    };
+    if let Some(budgets) = find_ordinary::<S>(chain, &mut budgets)
+        && let mut attempt =
+            Attempt::<S, K, _>::read(plan, budgets, K::list(steps), holding, &mut readings)
+        && let Some(call) = match is_timed {
+            true => K::accept(steps, Call::now(&plan.clock, cost)),
+            false => Some(Call::at(&plan.clock, 0, cost)),
+        }
+    {
+        match attempt.run(call) {
+            Verdict::Granted => return Ok(Lease::new(chain.to_owned(), attempt.charge(call))),
+            Verdict::Refused if plan.is_awaited => {
+                let explain = |it: &[Budget]| explain::ordinary(it, &mut chain.now(), cost);
+                if let Some(refusal) = S::with_budgets(budgets, explain) {
+                    return Err(refusal);
+                }
+            }
             Verdict::Refused => {
-                // A take that lost a race was refused for a word that is newer than `call`.
-                if let Some(refusal) = explain::ordinary(&budgets, plan.call(cost)) {
+                if let Some(refusal) = attempt.refusal(call) {
                     return Err(refusal);
                 }
             }
             Verdict::Raced => {}
         }
     }
+    cold_path();
     acquire_in_full(chain, cost, mode)
+}
+
+/// The call's budget at each level, if all are [ordinary](Budget::ordinary).
+#[inline(always)]
+fn find_ordinary<'a, 'b, S: Shape>(
+    chain: ChainRef<'a>,
+    budgets: &'b mut S::PerLevel<Budget<'a>>,
+) -> Option<&'b [Budget<'a>]> {
+    let (plan, hashes) = (chain.plan, &chain.keys.hashes);
+    let nodes = S::SIZE.map_or(&plan.nodes[..], |(count, _)| &plan.nodes[..count]);
+    let are_ordinary = shape::all::<S>(
+        nodes.len(),
+        #[inline(always)]
+        |level| {
+            let node = &*nodes[level];
+            let budget = match S::is_keyed(level, node) {
+                true => Budget::of_key(node, hashes[level], &plan.clock),
+                false => Budget::of_plain(node),
+            };
+            budget.map(|it| budgets.put(level, it)).is_some()
+        },
+    );
+    are_ordinary.then(|| &*budgets.items())
 }
 
 /// The same on any budgets: with overrides, pauses, waiters and overflow, for as many tries as it
@@ -127,31 +173,41 @@ fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
         if let Some(refusal) = is_open.then(waiter).flatten() {
             return Err(refusal);
         }
-        let mut steps = ArrayVec::<(usize, &Step), MAX_STEPS>::new();
+        let mut steps = ArrayVec::<(usize, &AnyStep), MAX_STEPS>::new();
         for (level, budget) in budgets.iter().enumerate() {
             steps.extend(budget.steps().map(|step| (level, step)));
         }
-        let (covered, mut values) = (Step::covered(steps.iter().map(|it| it.1)), Values::new());
-        let attempt = Attempt::read(plan, &budgets, &steps, &mut values);
+        let (covered, mut readings) = (
+            AnyStep::covered(steps.iter().map(|it| it.1)),
+            ArrayVec::new(),
+        );
+        let mut attempt = Attempt::<AnyShape, AnyStep, _>::read(
+            plan,
+            &budgets,
+            &steps,
+            Holding::BeforeSteps,
+            &mut readings,
+        );
         // A reading from before a pause was resumed, or before an update, is too old to charge at.
         let call = Call::now(&plan.clock, cost).within(&covered);
-        if !is_open || !attempt.check_from(0, &call) {
+        if !is_open || !attempt.check_from(0, call) {
             match explain::obstacle(chain, &mut chain.now(), cost) {
                 Some(refusal) => return Err(refusal),
                 // The obstacle has gone meanwhile.
                 None => continue,
             }
         }
-        let (mut charge, mut receipts) = (Charge::new(&budgets[0], call), Receipts::new());
+        let mut receipts = Receipts::new();
         let verdict = match shared::take(&budgets, cost, &mut receipts) {
-            true => attempt.take(&call, Some(&mut charge)),
-            false => attempt.roll_back(0, &call),
+            true => attempt.take(call),
+            false => attempt.after_race(0, false, cost),
         };
         if verdict == Verdict::Granted {
             // A call that passed a waiter may have taken what had let that one move on.
             for budget in budgets.iter().filter(|_| mode != Mode::Notified) {
                 plan.review(budget.node, budget.keys_affected());
             }
+            let mut charge = attempt.charge(call);
             charge.add_shared(&receipts);
             return Ok(Lease::new(chain.to_owned(), charge));
         }

@@ -4,10 +4,9 @@
 use std::time::Duration;
 
 use super::budget::Budget;
-use super::step::Call;
 use super::{ChainRef, Mode, Node};
 use crate::limit::{CostRef, Unit};
-use crate::meter::{NEVER, Rule, Taken};
+use crate::meter::{NEVER, Rule};
 use crate::refusal::{LimitStatus, Reason, Refusal};
 use crate::sys::clock::Now;
 use crate::sys::sync::Word;
@@ -37,6 +36,7 @@ impl Tightest {
     }
 
     /// Offers the one that `other` has picked.
+    #[inline(always)]
     pub(super) fn merge(&mut self, other: Self) {
         self.offer(other.status, other.amount);
     }
@@ -80,26 +80,6 @@ pub(super) fn status(rule: &Rule, hot: &[Word], now: u64, held: u64) -> LimitSta
         limit: rule.capacity,
         remaining: free.saturating_sub(held),
         reset_after,
-    }
-}
-
-/// How a rate limit stood just after `amount` was `taken` from it.
-#[inline(always)]
-pub(super) fn status_after(
-    rule: &Rule,
-    hot: &[Word],
-    now: u64,
-    taken: Taken,
-    amount: u64,
-) -> LimitStatus {
-    let (remaining, full_at) = match &rule.meter {
-        Some(meter) => meter.after(rule.hot(hot), taken, amount),
-        None => (0, NEVER),
-    };
-    LimitStatus {
-        limit: rule.capacity,
-        remaining,
-        reset_after: until(full_at, now),
     }
 }
 
@@ -155,11 +135,11 @@ fn limits(budget: &Budget, now: &mut Now, cost: CostRef, found: &mut Option<Refu
 
 /// Whatever stops a call on budgets that were found [ordinary](Budget::ordinary), if they
 /// still are.
-#[inline(always)]
-pub(super) fn ordinary(budgets: &[Budget], call: Call) -> Option<Refusal> {
+#[inline(never)]
+pub(super) fn ordinary(budgets: &[Budget], now: &mut Now, cost: CostRef) -> Option<Refusal> {
     let mut found = None;
     for budget in budgets {
-        limits(budget, &mut call.time(budget), call.cost, &mut found);
+        limits(budget, now, cost, &mut found);
     }
     found.filter(|_| budgets.iter().all(Budget::is_unchanged))
 }

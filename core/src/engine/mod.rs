@@ -2,7 +2,8 @@
 //!
 //! A limiter's own state is a [`Node`], and a [`Chain`] is a node with its ancestors and the
 //! caller's key. Its `plan` has the limits of all of them as one list of `step`s. `decide` finds a
-//! call's budgets, and an `attempt` runs the steps on them. `fast` is the special case of one limit.
+//! call's budgets, and an `attempt` runs the steps on them and may `hold` a lease. `dispatch` picks
+//! that code as it was compiled for the chain's `shape`. `fast` is `allow` under one limit.
 //! Calls enter at `call`, or many at once at `batch`. A call keeps a `lease`, `explain` reads
 //! budgets and `control` changes them. `feedback` is what servers say, and a `controller` what a
 //! budget is taught in `learning`. `shared` adds what shared memory needs, and `remote` the round
@@ -46,20 +47,22 @@ mod controller;
 pub(crate) mod counts;
 mod decide;
 mod defaults;
+mod dispatch;
 mod endings;
 pub(crate) mod explain;
 mod fast;
 pub(crate) mod feedback;
 mod flags;
 mod held_units;
+mod hold;
 pub(crate) mod learning;
 mod lease;
-mod linear_step;
 mod node;
 mod overrides;
 mod plan;
 pub(crate) mod remote;
 mod saved_key;
+mod shape;
 mod shared;
 mod step;
 #[cfg(all(test, not(paceline_loom)))]
@@ -67,14 +70,12 @@ mod tests;
 mod waiters;
 
 pub(crate) use batch::allow_each;
-pub(crate) use call::{
-    acquire, allow, allow_key, allow_up_to, available, available_in, peek, try_acquire,
-};
+pub(crate) use call::{allow, allow_key, allow_up_to, available, available_in, peek, try_acquire};
 pub(crate) use chain::{Chain, ChainRef};
 pub use charge::FollowUp;
 pub use controller::Rate;
 pub use counts::Stats;
-pub(crate) use decide::Mode;
+pub(crate) use decide::{Mode, acquire};
 pub use lease::Lease;
 pub(crate) use node::{Node, NodeOptions};
 pub(crate) use waiters::{Change, Hashes, Waiters};

@@ -12,7 +12,7 @@ use super::flags::Flags;
 use super::held_units::HeldUnits;
 use super::overrides::Overrides;
 use super::remote::Remote;
-use super::step::Step;
+use super::step::Steps;
 use super::waiters::Hashes;
 use crate::Limits;
 use crate::backend::StoreOptions;
@@ -37,8 +37,8 @@ pub(crate) struct NodeOptions {
 pub(crate) struct Node {
     pub(crate) table: Table,
     pub(super) flags: Flags,
-    /// The steps of a lease under the table's limits.
-    pub(super) steps: Box<[Step]>,
+    /// Those of the table's limits.
+    pub(super) steps: Steps,
     /// Set if its permits are in a backend.
     pub(super) remote: Option<Box<Remote>>,
     pub(crate) options: NodeOptions,
@@ -71,11 +71,9 @@ impl Node {
         if table.rules.is_auto {
             flags.raise_all();
         }
-        let fixed = (!table.is_keyed()).then(|| table.only_slot().to_words());
-        let steps = Step::compile(&table.rules, table.offset, fixed.as_ref());
         Self {
             flags,
-            steps,
+            steps: Steps::compile(&table.rules, table.offset),
             remote: remote.map(Box::new),
             serial: SERIALS.fetch_add(1, Relaxed),
             created: clock.now().wrapping_add(table.offset),

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::controller::Controller;
 use super::feedback::Quotas;
 use super::remote::Terms;
-use super::step::Step;
+use super::step::Steps;
 use crate::Limits;
 use crate::meter::{NEVER, Rules};
 use crate::sys::clock::Clock;
@@ -52,7 +52,7 @@ impl Overrides {
 /// Limits that stand in for the table's, with their own words.
 pub(super) struct Update {
     pub(super) rules: Arc<Rules>,
-    pub(super) steps: Arc<[Step]>,
+    pub(super) steps: Arc<Steps>,
     pub(super) hot: Words,
     pub(super) cold: Words,
     epoch: Word,
@@ -66,7 +66,7 @@ impl Update {
     pub(super) fn new(rules: Rules, offset: u64, terms: Option<Arc<Terms>>) -> Self {
         Self {
             terms,
-            steps: Step::compile(&rules, offset, None).into(),
+            steps: Steps::compile(&rules, offset).into(),
             hot: Words::on_heap(rules.hot_words),
             cold: Words::on_heap(rules.list.len()),
             epoch: Word::new(Self::fresh_epoch()),
@@ -80,7 +80,7 @@ impl Update {
         let rules = shared.table.rules_shown_as(limits);
         let (hot, cold) = shared.table.slot(shared.slot).to_words();
         Self {
-            steps: Step::compile(&rules, shared.table.offset, None).into(),
+            steps: Steps::compile(&rules, shared.table.offset).into(),
             epoch: Word::new(Self::fresh_epoch()),
             terms: None,
             shared: Some(shared),

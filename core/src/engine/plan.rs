@@ -5,19 +5,19 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::counts::Counts;
+use super::dispatch::Dispatch;
 use super::fast::{Inlined, Single};
-use super::step::{Call, Step};
+use super::step::ChainSteps;
 use super::{Hashes, Node, Waiters};
 use crate::Error;
-use crate::limit::{CostRef, MAX_LIMITS};
-use crate::meter::Covered;
+use crate::limit::MAX_LIMITS;
 use crate::sys::clock::Clock;
 
 /// The most limiters in a chain. A *level* is a place in one, counted from the limiter's own.
 pub(super) const MAX_LEVELS: usize = 8;
 
-/// A level has a step for each limit, one to hold a lease, one for quotas and one for a controller.
-pub(super) const MAX_STEPS: usize = MAX_LEVELS * (MAX_LIMITS + 3);
+/// A level has a step for each limit, one for quotas and one for a controller.
+pub(super) const MAX_STEPS: usize = MAX_LEVELS * (MAX_LIMITS + 2);
 
 #[derive(Clone)]
 pub(crate) struct Plan {
@@ -27,18 +27,18 @@ pub(crate) struct Plan {
     pub(crate) waiters: Arc<dyn Waiters>,
     /// Its calls go before waiters whose priority is lower.
     pub(crate) priority: i32,
-    /// The steps of a lease on ordinary budgets, each with its level.
-    pub(super) steps: Box<[(usize, Step)]>,
-    /// Those of a call that holds nothing, unless `allow_needs_lease`.
-    pub(super) allow_steps: Box<[(usize, Step)]>,
-    pub(super) covered: Covered,
+    /// Those on ordinary budgets.
+    pub(super) steps: ChainSteps,
+    pub(super) dispatch: Dispatch,
+    /// Whether a limit in the process waits for a lease's release.
+    pub(super) is_awaited: bool,
+    /// Whether any limit depends on the time.
+    pub(super) is_timed: bool,
     /// Set if the chain is one limit in this process, which `fast` decides.
     pub(super) single: Option<Single>,
     pub(super) inlined: Option<Inlined>,
     /// Whether even `allow` must take a lease: for a limit that counts those, or from a backend.
     pub(super) allow_needs_lease: bool,
-    /// Whether any limit depends on the time.
-    is_timed: bool,
     /// Whether a level is in a backend, so that a call takes a round trip.
     pub(super) is_remote: bool,
     /// Those of the levels that keep stats.
@@ -62,35 +62,22 @@ impl Plan {
             _ => None,
         };
         let counted = nodes.iter().filter(|it| it.options.stats);
-        let steps = || {
-            let levels = nodes.iter().enumerate();
-            levels.flat_map(|(level, node)| node.steps.iter().map(move |it| (level, it.clone())))
-        };
+        let steps = ChainSteps::new(nodes.iter().map(|it| &it.steps));
         Ok(Self {
-            steps: steps().collect(),
-            allow_steps: steps()
-                .filter(|it| !matches!(it.1, Step::Hold(_)))
-                .collect(),
-            covered: Step::covered(nodes.iter().flat_map(|it| &it.steps)),
+            dispatch: Dispatch::new(nodes, &steps, is_remote),
+            steps,
+            is_timed: is_remote || nodes.iter().any(|it| !it.steps.list.is_empty()),
+            is_awaited: nodes.iter().any(|it| it.steps.hold.is_awaited),
             priority: 0,
             inlined: single.as_ref().and_then(Single::inlined),
             single,
             allow_needs_lease: is_remote || rules().any(|it| it.awaits_release),
-            is_timed: is_remote || rules().any(|it| it.with_meters().next().is_some()),
             is_remote,
             counters: counted.map(|it| it.options.counts.clone()).collect(),
             nodes: nodes.iter().copied().cloned().collect(),
             clock,
             waiters,
         })
-    }
-
-    /// A call of `cost` at this moment, on budgets that have no overrides.
-    #[inline(always)]
-    pub(super) fn call<'a>(&'a self, cost: CostRef<'a>) -> Call<'a> {
-        let clock = &self.clock;
-        let now = if self.is_timed { clock.now() } else { 0 };
-        Call::at(clock, now, cost).within(&self.covered)
     }
 
     /// Has the queues of `keys` look at their limits again, if there are any.

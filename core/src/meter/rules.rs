@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Meter, State, Taken};
+use super::{Meter, State};
 use crate::limit::{CostRef, Limit, Limits, Unit};
 use crate::sys::clock::{Now, Wall};
 use crate::sys::sync::Word;
@@ -163,18 +163,6 @@ impl Rule {
     #[inline(always)]
     pub(crate) fn check(&self, hot: &[Word], now: &mut Now, cost: CostRef) -> bool {
         (self.meter.as_ref()).is_some_and(|it| it.check(self.hot(hot), now, self.amount(cost)))
-    }
-
-    /// [`Meter::take`] for a call of `cost`.
-    #[inline(always)]
-    pub(crate) fn take(
-        &self,
-        hot: &[Word],
-        refunds: u64,
-        now: &mut Now,
-        cost: CostRef,
-    ) -> Option<Taken> {
-        (self.meter.as_ref()?).take(self.hot(hot), refunds, now, self.amount(cost))
     }
 
     #[inline(always)]

@@ -97,26 +97,6 @@ impl Words {
     }
 }
 
-/// One word that keeps its memory alive.
-#[derive(Clone)]
-pub(crate) struct OwnedWord(Words);
-
-impl OwnedWord {
-    pub(crate) fn new(words: &Words, index: usize) -> Self {
-        Self(words.part(index..index + 1))
-    }
-}
-
-impl Deref for OwnedWord {
-    type Target = Word;
-
-    #[inline(always)]
-    fn deref(&self) -> &Word {
-        // SAFETY: it was made with one word.
-        unsafe { self.0.get_unchecked(0) }
-    }
-}
-
 impl Deref for Words {
     type Target = [Word];
 

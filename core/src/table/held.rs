@@ -10,7 +10,7 @@
 //! take reads them in the opposite order, so the permit is always seen in one.
 
 use crate::sys::fork::ProcessCount;
-use crate::sys::sync::{Word, cold_path};
+use crate::sys::sync::Word;
 
 const COST_BITS: u32 = 36;
 const MAX_PACKED_COST: u64 = (1 << COST_BITS) - 1;
@@ -26,30 +26,29 @@ pub(crate) enum Width {
     Wide,
 }
 
-impl Width {
-    /// The inverse of `as u64`.
-    #[inline(always)]
-    pub(crate) fn from_receipt(receipt: u64) -> Self {
-        if receipt == Self::Wide as u64 {
-            Self::Wide
-        } else {
-            Self::Packed
-        }
-    }
-}
-
 /// The most calls, and the most cost, that may be held.
-#[derive(Debug, Clone, Copy)]
 pub(crate) struct MaxHeld {
-    pub(crate) calls: u64,
-    pub(crate) cost: u64,
+    calls: u64,
+    cost: u64,
+    /// The same for what fits into the packed word.
+    packed: (u64, u64),
 }
 
 impl MaxHeld {
     pub(crate) const ANY: Self = Self {
         calls: u64::MAX,
         cost: u64::MAX,
+        packed: (MAX_PACKED_CALLS, MAX_PACKED_COST),
     };
+
+    pub(crate) fn new(calls: u64, cost: u64) -> Self {
+        let packed = (calls.min(MAX_PACKED_CALLS), cost.min(MAX_PACKED_COST));
+        Self {
+            calls,
+            cost,
+            packed,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -73,34 +72,23 @@ impl<'a> HeldLeases<'a> {
         (if weighted { cost } else { calls }) + self.wide(weighted).get()
     }
 
-    #[inline(always)]
-    pub(crate) fn packed_word(self) -> &'a Word {
-        &self.0[0]
-    }
-
-    /// What one more lease makes of the packed word `old`, if it fits there.
-    #[inline(always)]
-    pub(crate) fn propose(old: u64, cost: u64, most: MaxHeld) -> Option<u64> {
-        let (calls, sum) = unpack(ProcessCount::count_of(old));
-        let (calls, sum) = (calls + 1, sum.checked_add(cost)?);
-        let new = pack(calls, sum).filter(|_| calls <= most.calls && sum <= most.cost);
-        new.map(ProcessCount::word_of)
-    }
-
     /// Adds a lease, unless that takes the words that it enters above `most`. That settles most
     /// races for the last place; the caller must still check the sums afterwards.
     #[inline(always)]
-    pub(crate) fn add(self, cost: u64, most: MaxHeld) -> Option<Width> {
-        let old = self.packed_word().load();
-        match Self::propose(old, cost, most) {
-            Some(new) if self.packed_word().cas(old, new) => Some(Width::Packed),
-            _ => self.add_anywhere(cost, most),
+    pub(crate) fn add(self, cost: u64, most: &MaxHeld) -> Option<Width> {
+        let old = self.0[0].load();
+        // A count from before a `fork` seems too high here.
+        let (calls, sum) = unpack(old ^ ProcessCount::word_of(0));
+        let fits = calls < most.packed.0 && sum.saturating_add(cost) <= most.packed.1;
+        match fits && self.0[0].cas(old, old + (1 << COST_BITS | cost)) {
+            true => Some(Width::Packed),
+            false => self.add_anywhere(cost, most),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn add_anywhere(self, cost: u64, most: MaxHeld) -> Option<Width> {
+    fn add_anywhere(self, cost: u64, most: &MaxHeld) -> Option<Width> {
         let mut is_full = false;
         let is_added = self.packed().update(|word| {
             let (calls, sum) = unpack(word);
@@ -116,7 +104,7 @@ impl<'a> HeldLeases<'a> {
     }
 
     #[cold]
-    fn add_wide(self, cost: u64, most: MaxHeld) -> bool {
+    fn add_wide(self, cost: u64, most: &MaxHeld) -> bool {
         let add = |weighted, amount: u64, most: u64| {
             let fit = |sum| (sum + amount <= most).then(|| ProcessCount::MAX.min(sum + amount));
             self.wide(weighted).update(fit)
@@ -135,13 +123,18 @@ impl<'a> HeldLeases<'a> {
     #[inline(always)]
     pub(crate) fn remove(self, cost: u64, width: Width) -> bool {
         if width == Width::Wide {
-            cold_path();
-            self.wide(true).sub(cost.min(MAX_WIDE_COST));
-            self.wide(false).sub(1);
-            return self.get(false) == 0;
+            return self.remove_wide(cost);
         }
         let before = self.0[0].fetch_sub(1 << COST_BITS | cost);
         unpack(before & ProcessCount::MAX).0 == 1 && self.wide(false).get() == 0
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn remove_wide(self, cost: u64) -> bool {
+        self.wide(true).sub(cost.min(MAX_WIDE_COST));
+        self.wide(false).sub(1);
+        self.get(false) == 0
     }
 
     /// Changes a lease's cost to `actual`, and says where it is then counted.
@@ -159,7 +152,7 @@ impl<'a> HeldLeases<'a> {
         if in_place {
             return Width::Packed;
         }
-        self.add_wide(actual, MaxHeld::ANY);
+        self.add_wide(actual, &MaxHeld::ANY);
         self.remove(cost, width);
         Width::Wide
     }

@@ -7,7 +7,7 @@ use super::fallback::Receipts;
 use super::{Level, Reply, Request, Terms};
 use crate::backend::{self, Amounts, Command, Grant};
 use crate::engine::explain::Tightest;
-use crate::engine::{ChainRef, Lease, Mode, call};
+use crate::engine::{ChainRef, Lease, Mode, acquire};
 use crate::limit::{CostRef, Kind};
 use crate::refusal::Refusal;
 use crate::sys::fork;
@@ -208,7 +208,7 @@ impl Grants {
 
     /// Takes `cost` in the process too, for a call that every remote level has granted.
     pub(crate) fn into_lease(mut self, chain: ChainRef, cost: CostRef) -> Result<Lease, Refusal> {
-        let lease = call::acquire(chain, cost, Mode::Notified)?;
+        let lease = acquire(chain, cost, Mode::Notified)?;
         let mut tightest = Tightest::default();
         self.0.iter().for_each(|it| tightest.merge(it.tightest));
         for (node, hash) in chain.levels().filter(|(node, _)| node.remote.is_none()) {

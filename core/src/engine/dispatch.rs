@@ -1,0 +1,67 @@
+//! Picking, when a chain is built, the form of [`decide`](super::decide)'s code that was compiled
+//! for its [shape](super::shape) and its [kind](Kind) of step.
+//!
+//! Each form adds 3 kB to a program for `allow` and 6 kB for a lease, so only the common shapes have
+//! their own. `allow` under one limit is left to [`fast`](super::fast).
+
+use std::sync::Arc;
+
+use super::decide::{Mode, acquire_as, allow_as};
+use super::lease::Outcome;
+use super::shape::{AnyShape, Short};
+use super::step::{AnyStep, ChainSteps, Kind, LinearStep, MeterStep};
+use super::{ChainRef, Node};
+use crate::limit::AsCost;
+
+/// What decides a chain's calls whose cost is a plain number.
+#[derive(Clone, Copy)]
+pub(super) struct Dispatch {
+    pub(super) allow: fn(ChainRef, u64) -> bool,
+    pub(super) acquire: fn(ChainRef, u64, Mode) -> Outcome,
+}
+
+impl Dispatch {
+    pub(super) fn new(nodes: &[&Arc<Node>], steps: &ChainSteps, is_remote: bool) -> Self {
+        if !is_remote && steps.are_all::<LinearStep>() {
+            Self::of_kind::<LinearStep>(nodes)
+        } else if !is_remote && steps.are_all::<MeterStep>() {
+            Self::of_kind::<MeterStep>(nodes)
+        } else {
+            Self {
+                allow: |chain, cost| allow_as::<AnyShape, AnyStep, _>(chain, cost.as_cost()),
+                acquire: |chain, cost, mode| {
+                    acquire_as::<AnyShape, AnyStep, _>(chain, cost.as_cost(), mode)
+                },
+            }
+        }
+    }
+
+    fn of_kind<K: Kind>(nodes: &[&Arc<Node>]) -> Self {
+        let steps = Vec::from_iter(nodes.iter().map(|it| it.steps.list.len()));
+        match nodes.iter().rposition(|it| it.table.is_keyed()) {
+            None => Self::of_shape::<false, K>(Some(&steps)),
+            Some(0) => Self::of_shape::<true, K>(Some(&steps)),
+            Some(_) => Self::of_shape::<true, K>(None),
+        }
+    }
+
+    /// `steps` has their number at each level, unless a parent is keyed.
+    fn of_shape<const KEYED: bool, K: Kind>(steps: Option<&[usize]>) -> Self {
+        Self {
+            allow: match steps {
+                Some([2]) => allow_as::<Short<KEYED, 1, 2, 2>, K, _>,
+                Some([1, 1]) => allow_as::<Short<KEYED, 2, 1, 2>, K, _>,
+                Some([1, 2]) => allow_as::<Short<KEYED, 2, 1, 3>, K, _>,
+                Some([2, 1]) => allow_as::<Short<KEYED, 2, 2, 3>, K, _>,
+                Some([2, 2]) => allow_as::<Short<KEYED, 2, 2, 4>, K, _>,
+                _ => allow_as::<AnyShape, K, _>,
+            },
+            acquire: match steps {
+                Some([0]) => acquire_as::<Short<KEYED, 1, 0, 0>, MeterStep, _>,
+                Some([1]) => acquire_as::<Short<KEYED, 1, 1, 1>, K, _>,
+                Some([2]) => acquire_as::<Short<KEYED, 1, 2, 2>, K, _>,
+                _ => acquire_as::<AnyShape, K, _>,
+            },
+        }
+    }
+}
