@@ -34,7 +34,7 @@ impl KeyedLimiter {
         key: &impl Key,
         call: impl FnOnce(ChainRef) -> R,
     ) -> Option<R> {
-        self.template.with_key(key, self.keyed, call)
+        (self.template).with_key(key, self.keyed, |chain| Some(call(chain)), || None)
     }
 
     /// [`Limiter::is_remote`].
@@ -126,8 +126,8 @@ impl KeyedLimiter {
     /// [`Limiter::try_acquire`] for one key.
     #[inline]
     pub fn try_acquire(&self, key: impl Key, cost: impl AsCost) -> Result<Lease, Refusal> {
-        let outcome = self.with_chain(&key, |chain| engine::try_acquire(chain, cost.as_cost()));
-        outcome.unwrap_or_else(|| Err(self.too_long()))
+        let call = |chain: ChainRef| engine::try_acquire(chain, cost.as_cost());
+        (self.template).with_key(&key, self.keyed, call, || Err(self.too_long()))
     }
 
     /// [`Limiter::try_acquire_async`] for one key.

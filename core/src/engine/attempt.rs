@@ -120,13 +120,12 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
     }
 
     /// Checks and takes. Whatever writes first needs no check, since it keeps nothing if there is no
-    /// room.
+    /// room. A refusal counts only if the budgets [are unchanged](Self::is_unchanged) afterwards.
     #[inline(always)]
     pub(super) fn run(&mut self, call: Call) -> Verdict {
         match self.check_from(1, call) {
             true => self.take(call),
-            false if self.is_unchanged() => Verdict::Refused,
-            false => Verdict::Raced,
+            false => Verdict::Refused,
         }
     }
 
@@ -201,7 +200,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
     }
 
     #[inline(always)]
-    fn is_unchanged(&self) -> bool {
+    pub(super) fn is_unchanged(&self) -> bool {
         all::<S>(
             self.budgets.len(),
             #[inline(always)]

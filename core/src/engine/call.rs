@@ -68,7 +68,7 @@ pub(super) fn decide_for_hashes(
 
 #[inline(never)]
 fn decide_for_key(template: &Chain, keyed: usize, key: &impl Key, cost: CostRef) -> bool {
-    let passed = template.with_key(key, keyed, |chain| decide::allow(chain, cost)) == Some(true);
+    let passed = template.with_key(key, keyed, |chain| decide::allow(chain, cost), || false);
     template.plan.count(passed);
     passed
 }

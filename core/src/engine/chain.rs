@@ -79,24 +79,29 @@ impl Chain {
         ChainRef { plan, keys }
     }
 
-    /// Runs `call` on this chain with `key` at the first `levels`. `None` if that is too long.
+    /// Runs `call` on this chain with `key` at the first `levels`, or else `too_long`.
+    // Returning an `Option` would have the compiler copy a lease twice.
     #[inline(always)]
     pub(crate) fn with_key<R>(
         &self,
         key: &impl Key,
         levels: usize,
         call: impl FnOnce(ChainRef) -> R,
-    ) -> Option<R> {
+        too_long: impl FnOnce() -> R,
+    ) -> R {
+        let Some(hash) = self.plan.nodes[0].table.hash(key) else {
+            return too_long();
+        };
         let mut keys = Keys {
             hashes: self.keys.hashes,
             texts: None,
         };
-        keys.hashes[0] = self.plan.nodes[0].table.hash(key)?;
+        keys.hashes[0] = hash;
         if levels > 1 || self.keys.texts.is_some() {
             self.complete(&mut keys, key, levels);
         }
         let plan = &self.plan;
-        Some(call(ChainRef { plan, keys: &keys }))
+        call(ChainRef { plan, keys: &keys })
     }
 
     /// Puts `key` into `keys` at the `levels` after the first, and as text where that is needed.

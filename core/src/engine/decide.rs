@@ -62,8 +62,8 @@ pub(super) fn allow_as<S: Shape, K: Kind, C: AsCost>(chain: ChainRef, cost: C) -
     {
         match attempt.run(call) {
             Verdict::Granted => return true,
-            Verdict::Refused => return false,
-            Verdict::Raced => {}
+            Verdict::Refused if attempt.is_unchanged() => return false,
+            Verdict::Refused | Verdict::Raced => {}
         }
     }
     cold_path();

@@ -50,6 +50,7 @@ impl Dispatch {
         Self {
             allow: match steps {
                 Some([2]) => allow_as::<Short<KEYED, 1, 2, 2>, K, _>,
+                Some([3]) => allow_as::<Short<KEYED, 1, 3, 3>, K, _>,
                 Some([1, 1]) => allow_as::<Short<KEYED, 2, 1, 2>, K, _>,
                 Some([1, 2]) => allow_as::<Short<KEYED, 2, 1, 3>, K, _>,
                 Some([2, 1]) => allow_as::<Short<KEYED, 2, 2, 3>, K, _>,
