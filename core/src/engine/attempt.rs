@@ -51,10 +51,26 @@ pub(super) struct Attempt<'a, 'b, S, K, T> {
     /// Each with its level among the budgets.
     steps: &'a [(usize, T)],
     readings: &'b mut [Reading<'a>],
+    tightest: &'b mut Tightest,
     holding: Holding,
     held: HeldLevels,
-    tightest: Tightest,
     types: PhantomData<(S, K)>,
+}
+
+/// Room for what a try finds. It is apart from the attempt, which can then stay in registers.
+pub(super) struct Findings<'a, S: Shape> {
+    readings: S::PerStep<Reading<'a>>,
+    tightest: Tightest,
+}
+
+impl<S: Shape> Findings<'_, S> {
+    #[inline(always)]
+    pub(super) fn new() -> Self {
+        Self {
+            readings: Default::default(),
+            tightest: Tightest::default(),
+        }
+    }
 }
 
 /// The levels at which a call is held so far.
@@ -82,14 +98,14 @@ impl HeldLevels {
 }
 
 impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
-    /// Reads the steps into `readings`, which is empty. The time of the call is read afterwards.
+    /// Reads the steps. The time of the call is read afterwards.
     #[inline(always)]
     pub(super) fn read(
         plan: &'a Plan,
         budgets: &'b [Budget<'a>],
         steps: &'a [(usize, T)],
         holding: Holding,
-        readings: &'b mut S::PerStep<Reading<'a>>,
+        Findings { readings, tightest }: &'b mut Findings<'a, S>,
     ) -> Self {
         let steps = S::SIZE.map_or(steps, |(_, count)| &steps[..count]);
         for_each::<S>(
@@ -108,7 +124,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             readings: &mut readings.items()[..steps.len()],
             holding,
             held: HeldLevels::default(),
-            tightest: Tightest::default(),
+            tightest,
             types: PhantomData,
         }
     }
@@ -161,7 +177,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
                 #[inline(always)]
                 |index| {
                     let (step, budget) = self.step(index);
-                    let tightest = (self.holding != Holding::Never).then_some(&mut self.tightest);
+                    let tightest = (self.holding != Holding::Never).then_some(&mut *self.tightest);
                     let is_taken = step.take(budget, &mut self.readings[index], call, tightest);
                     taken += usize::from(is_taken);
                     is_taken
@@ -194,7 +210,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
                     return false;
                 };
                 self.held.add(width);
-                !is_limited || hold.confirm(budget, cost, &mut self.tightest)
+                !is_limited || hold.confirm(budget, cost, self.tightest)
             },
         )
     }
@@ -277,7 +293,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             0 => 0,
             _ => call.time(self.budgets[0].node.table.offset).get(),
         };
-        Charge::new(call.cost, at, is_awaited, self.tightest, levels, receipts)
+        Charge::new(call.cost, at, is_awaited, *self.tightest, levels, receipts)
     }
 }
 

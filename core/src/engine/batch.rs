@@ -8,7 +8,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::attempt::{Attempt, Holding, Verdict};
+use super::attempt::{Attempt, Findings, Holding, Verdict};
 use super::budget::Budget;
 use super::fast::Single;
 use super::plan::MAX_LEVELS;
@@ -127,7 +127,7 @@ fn decide_chains(template: &Chain, found: &[Found], cost: CostRef, passed: &mut 
                     &budgets,
                     AnyStep::list(&plan.steps),
                     Holding::Never,
-                    &mut ArrayVec::new(),
+                    &mut Findings::new(),
                 )
                 .run(call)
                     == Verdict::Granted

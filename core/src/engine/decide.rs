@@ -7,7 +7,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::attempt::{Attempt, Holding, Verdict};
+use super::attempt::{Attempt, Findings, Holding, Verdict};
 use super::budget::{Budget, OverridesGuard};
 use super::charge::Receipts;
 use super::lease::Outcome;
@@ -53,11 +53,11 @@ pub(crate) fn acquire(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
 #[inline(never)]
 pub(super) fn allow_as<S: Shape, K: Kind, C: AsCost>(chain: ChainRef, cost: C) -> bool {
     let (plan, cost) = (&**chain.plan, cost.as_cost());
-    let (steps, mut budgets, mut readings) = (&plan.steps, Default::default(), Default::default());
+    let (steps, mut budgets, mut findings) = (&plan.steps, Default::default(), Findings::new());
     if !plan.allow_needs_lease
         && let Some(budgets) = find_ordinary::<S>(chain, &mut budgets)
         && let mut attempt =
-            Attempt::<S, K, _>::read(plan, budgets, K::list(steps), Holding::Never, &mut readings)
+            Attempt::<S, K, _>::read(plan, budgets, K::list(steps), Holding::Never, &mut findings)
         && let Some(call) = K::accept(steps, Call::now(&plan.clock, cost))
     {
         match attempt.run(call) {
@@ -78,7 +78,7 @@ pub(super) fn acquire_as<S: Shape, K: Kind, C: AsCost>(
     mode: Mode,
 ) -> Outcome {
     let (plan, cost) = (&**chain.plan, cost.as_cost());
-    let (steps, mut budgets, mut readings) = (&plan.steps, Default::default(), Default::default());
+    let (steps, mut budgets, mut findings) = (&plan.steps, Default::default(), Findings::new());
     let is_timed = S::SIZE.map_or(plan.is_timed, |(_, steps)| steps > 0);
     let holding = match K::IS_ALWAYS_CHECKED || !is_timed || plan.is_awaited {
         true => Holding::BeforeSteps,
@@ -86,7 +86,7 @@ pub(super) fn acquire_as<S: Shape, K: Kind, C: AsCost>(
     };
     if let Some(budgets) = find_ordinary::<S>(chain, &mut budgets)
         && let mut attempt =
-            Attempt::<S, K, _>::read(plan, budgets, K::list(steps), holding, &mut readings)
+            Attempt::<S, K, _>::read(plan, budgets, K::list(steps), holding, &mut findings)
         && let Some(call) = match is_timed {
             true => K::accept(steps, Call::now(&plan.clock, cost)),
             false => Some(Call::at(&plan.clock, 0, cost)),
@@ -177,16 +177,16 @@ fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
         for (level, budget) in budgets.iter().enumerate() {
             steps.extend(budget.steps().map(|step| (level, step)));
         }
-        let (covered, mut readings) = (
+        let (covered, mut findings) = (
             AnyStep::covered(steps.iter().map(|it| it.1)),
-            ArrayVec::new(),
+            Findings::new(),
         );
         let mut attempt = Attempt::<AnyShape, AnyStep, _>::read(
             plan,
             &budgets,
             &steps,
             Holding::BeforeSteps,
-            &mut readings,
+            &mut findings,
         );
         // A reading from before a pause was resumed, or before an update, is too old to charge at.
         let call = Call::now(&plan.clock, cost).within(&covered);

@@ -11,7 +11,7 @@ use super::lease::Outcome;
 use super::shape::{AnyShape, Short};
 use super::step::{AnyStep, ChainSteps, Kind, LinearStep, MeterStep};
 use super::{ChainRef, Node};
-use crate::limit::AsCost;
+use crate::limit::CostRef;
 
 /// What decides a chain's calls whose cost is a plain number.
 #[derive(Clone, Copy)]
@@ -21,34 +21,35 @@ pub(super) struct Dispatch {
 }
 
 impl Dispatch {
+    /// For any chain.
+    const ANY: Self = Self {
+        allow: |chain, cost| allow_as::<AnyShape, AnyStep, CostRef>(chain, cost.into()),
+        acquire: |chain, cost, mode| {
+            acquire_as::<AnyShape, AnyStep, CostRef>(chain, cost.into(), mode)
+        },
+    };
+
     pub(super) fn new(nodes: &[&Arc<Node>], steps: &ChainSteps, is_remote: bool) -> Self {
-        if !is_remote && steps.are_all::<LinearStep>() {
-            Self::of_kind::<LinearStep>(nodes)
-        } else if !is_remote && steps.are_all::<MeterStep>() {
-            Self::of_kind::<MeterStep>(nodes)
-        } else {
-            Self {
-                allow: |chain, cost| allow_as::<AnyShape, AnyStep, _>(chain, cost.as_cost()),
-                acquire: |chain, cost, mode| {
-                    acquire_as::<AnyShape, AnyStep, _>(chain, cost.as_cost(), mode)
-                },
-            }
+        match is_remote {
+            false if steps.are_all::<LinearStep>() => Self::of_kind::<LinearStep>(nodes),
+            false if steps.are_all::<MeterStep>() => Self::of_kind::<MeterStep>(nodes),
+            _ => Self::ANY,
         }
     }
 
     fn of_kind<K: Kind>(nodes: &[&Arc<Node>]) -> Self {
-        let steps = Vec::from_iter(nodes.iter().map(|it| it.steps.list.len()));
+        let counts = Vec::from_iter(nodes.iter().map(|it| it.steps.list.len()));
         match nodes.iter().rposition(|it| it.table.is_keyed()) {
-            None => Self::of_shape::<false, K>(Some(&steps)),
-            Some(0) => Self::of_shape::<true, K>(Some(&steps)),
+            None => Self::of_shape::<false, K>(Some(&counts)),
+            Some(0) => Self::of_shape::<true, K>(Some(&counts)),
             Some(_) => Self::of_shape::<true, K>(None),
         }
     }
 
-    /// `steps` has their number at each level, unless a parent is keyed.
-    fn of_shape<const KEYED: bool, K: Kind>(steps: Option<&[usize]>) -> Self {
+    /// `counts` has the number of steps at each level, unless a parent is keyed.
+    fn of_shape<const KEYED: bool, K: Kind>(counts: Option<&[usize]>) -> Self {
         Self {
-            allow: match steps {
+            allow: match counts {
                 Some([2]) => allow_as::<Short<KEYED, 1, 2, 2>, K, _>,
                 Some([3]) => allow_as::<Short<KEYED, 1, 3, 3>, K, _>,
                 Some([1, 1]) => allow_as::<Short<KEYED, 2, 1, 2>, K, _>,
@@ -57,11 +58,11 @@ impl Dispatch {
                 Some([2, 2]) => allow_as::<Short<KEYED, 2, 2, 4>, K, _>,
                 _ => allow_as::<AnyShape, K, _>,
             },
-            acquire: match steps {
+            acquire: match counts {
                 Some([0]) => acquire_as::<Short<KEYED, 1, 0, 0>, MeterStep, _>,
                 Some([1]) => acquire_as::<Short<KEYED, 1, 1, 1>, K, _>,
                 Some([2]) => acquire_as::<Short<KEYED, 1, 2, 2>, K, _>,
-                _ => acquire_as::<AnyShape, K, _>,
+                _ => Self::ANY.acquire,
             },
         }
     }

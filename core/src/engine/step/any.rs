@@ -9,6 +9,7 @@ use crate::engine::hold::Hold;
 use crate::limit::Unit;
 use crate::meter::{Covered, Rule, Rules};
 use crate::refusal::Refusal;
+use crate::sys::sync::cold;
 
 /// A limiter's limits, compiled.
 pub(in crate::engine) struct Steps {
@@ -76,22 +77,38 @@ impl AnyStep {
         }
     }
 
+    /// [`Step::check`] for all but a linear step that covers the call.
     #[inline(never)]
-    fn check_by_leases(&self, budget: &Budget, call: Call) -> bool {
+    fn check_other(&self, budget: &Budget, call: Call, writes_first: bool) -> bool {
         let (now, cost) = (time_at(budget, call), call.cost);
         match self {
+            Self::Linear(LinearStep { general: step, .. }) | Self::Meter(step) => {
+                step.check(budget, &mut Reading::default(), call, writes_first)
+            }
             Self::FromRelease(rule) => held_if_room(rule, budget, now, rule.amount(cost)).is_some(),
             Self::Feedback => budget.feedback().is_none_or(|it| it.fits(now, cost)),
-            _ => (budget.controller()).is_none_or(|it| it.fits(now, budget.held(&Unit::Calls))),
+            Self::Controller => {
+                (budget.controller()).is_none_or(|it| it.fits(now, budget.held(&Unit::Calls)))
+            }
         }
     }
 
-    /// The call is among those held by now.
+    /// [`Step::take`], likewise.
     #[inline(never)]
-    fn take_by_leases(&self, budget: &Budget, call: Call, tightest: Option<&mut Tightest>) -> bool {
+    fn take_other(
+        &self,
+        budget: &Budget,
+        reading: &mut Reading,
+        call: Call,
+        tightest: Option<&mut Tightest>,
+    ) -> bool {
         let (now, cost) = (time_at(budget, call), call.cost);
         match self {
+            Self::Linear(LinearStep { general: step, .. }) | Self::Meter(step) => {
+                step.take(budget, reading, call, tightest)
+            }
             Self::FromRelease(rule) => {
+                // The call is among those held by now.
                 let held = held_if_room(rule, budget, now, 0);
                 if let Some((held, tightest)) = held.zip(tightest) {
                     let status = explain::status(rule, budget.hot(), now, held);
@@ -100,7 +117,7 @@ impl AnyStep {
                 held.is_some()
             }
             Self::Feedback => budget.feedback().is_none_or(|it| it.take(now, cost)),
-            _ => {
+            Self::Controller => {
                 let others = budget.held(&Unit::Calls).saturating_sub(1);
                 (budget.controller()).is_none_or(|it| it.take(now, cost, others))
             }
@@ -126,13 +143,11 @@ impl Step for AnyStep {
         call: Call,
         writes_first: bool,
     ) -> bool {
-        match (
-            self.as_linear().filter(|_| call.is_covered),
-            self.as_meter(),
-        ) {
-            (Some(step), _) => step.check(budget, reading, call, writes_first),
-            (None, Some(step)) => step.check(budget, reading, call, writes_first),
-            (None, None) => self.check_by_leases(budget, call),
+        match self {
+            Self::Linear(step) if call.is_covered => {
+                step.check(budget, reading, call, writes_first)
+            }
+            _ => self.check_other(budget, cold(call), writes_first),
         }
     }
 
@@ -144,13 +159,9 @@ impl Step for AnyStep {
         call: Call,
         tightest: Option<&mut Tightest>,
     ) -> bool {
-        match (
-            self.as_linear().filter(|_| call.is_covered),
-            self.as_meter(),
-        ) {
-            (Some(step), _) => step.take(budget, reading, call, tightest),
-            (None, Some(step)) => step.take(budget, reading, call, tightest),
-            (None, None) => self.take_by_leases(budget, call, tightest),
+        match self {
+            Self::Linear(step) if call.is_covered => step.take(budget, reading, call, tightest),
+            _ => self.take_other(budget, reading, cold(call), tightest),
         }
     }
 

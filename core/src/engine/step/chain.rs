@@ -1,10 +1,12 @@
 //! The steps of a whole chain, and the kinds that they can all be of.
 
+use std::sync::Arc;
+
 use super::{AnyStep, Call, LinearStep, MeterStep, Step, Steps};
 use crate::meter::Covered;
 
 /// Each step with its level.
-type List<K> = Box<[(usize, K)]>;
+type List<K> = Arc<[(usize, K)]>;
 
 #[derive(Clone)]
 pub(in crate::engine) struct ChainSteps {
