@@ -108,20 +108,19 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
         Findings { readings, tightest }: &'b mut Findings<'a, S>,
     ) -> Self {
         let steps = S::SIZE.map_or(steps, |(_, count)| &steps[..count]);
-        for_each::<S>(
+        let readings = readings.fill(
             steps.len(),
             #[inline(always)]
             |index| {
                 let (level, step) = &steps[index];
-                let budget = &budgets[S::level_of(index, *level)];
-                readings.put(index, step.borrow().read(budget));
+                Some(step.borrow().read(&budgets[S::level_of(index, *level)]))
             },
         );
         Self {
             plan,
             budgets,
             steps,
-            readings: &mut readings.items()[..steps.len()],
+            readings: readings.expect("every step was read"),
             holding,
             held: HeldLevels::default(),
             tightest,
@@ -229,16 +228,16 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
     pub(super) fn after_race(&self, taken: usize, is_complete: bool, cost: CostRef) -> Verdict {
         cold_path();
         let mut receipts = S::PerStep::default();
-        for_each::<S>(
+        let receipts = receipts.fill(
             self.steps.len(),
             #[inline(always)]
-            |index| receipts.put(index, self.readings[index].receipt),
+            |index| Some(self.readings[index].receipt),
         );
         let (plan, writes) = (
             self.plan,
             Writes {
                 steps: &self.steps[..taken],
-                receipts: receipts.items(),
+                receipts: receipts.unwrap_or_default(),
                 held: self.held,
                 is_complete,
             },

@@ -12,7 +12,7 @@ use super::budget::{Budget, OverridesGuard};
 use super::charge::Receipts;
 use super::lease::Outcome;
 use super::plan::{MAX_LEVELS, MAX_STEPS};
-use super::shape::{self, AnyShape, List, Shape};
+use super::shape::{AnyShape, List, Shape};
 use super::step::{AnyStep, Call, Kind};
 use super::{ChainRef, Lease, explain, learning, shared};
 use crate::limit::{AsCost, CostRef};
@@ -120,19 +120,15 @@ fn find_ordinary<'a, 'b, S: Shape>(
 ) -> Option<&'b [Budget<'a>]> {
     let (plan, hashes) = (chain.plan, &chain.keys.hashes);
     let nodes = S::SIZE.map_or(&plan.nodes[..], |(count, _)| &plan.nodes[..count]);
-    let are_ordinary = shape::all::<S>(
+    let budgets = budgets.fill(
         nodes.len(),
         #[inline(always)]
-        |level| {
-            let node = &*nodes[level];
-            let budget = match S::is_keyed(level, node) {
-                true => Budget::of_key(node, hashes[level], &plan.clock),
-                false => Budget::of_plain(node),
-            };
-            budget.map(|it| budgets.put(level, it)).is_some()
+        |level| match (&*nodes[level], S::is_keyed(level, &nodes[level])) {
+            (node, true) => Budget::of_key(node, hashes[level], &plan.clock),
+            (node, false) => Budget::of_plain(node),
         },
     );
-    are_ordinary.then(|| &*budgets.items())
+    Some(budgets?)
 }
 
 /// The same on any budgets: with overrides, pauses, waiters and overflow, for as many tries as it

@@ -39,29 +39,37 @@ impl Dispatch {
 
     fn of_kind<K: Kind>(nodes: &[&Arc<Node>]) -> Self {
         let counts = Vec::from_iter(nodes.iter().map(|it| it.steps.list.len()));
-        match nodes.iter().rposition(|it| it.table.is_keyed()) {
-            None => Self::of_shape::<false, K>(Some(&counts)),
-            Some(0) => Self::of_shape::<true, K>(Some(&counts)),
-            Some(_) => Self::of_shape::<true, K>(None),
+        let keyed = Vec::from_iter(nodes.iter().map(|it| it.table.is_keyed()));
+        match (&keyed[..], &counts[..]) {
+            ([false] | [false, false], counts) => Self::of_shape::<0, K>(counts),
+            ([true] | [true, false], counts) => Self::of_shape::<1, K>(counts),
+            ([true, true], [1, 1]) => Self {
+                allow: allow_as::<Short<2, 2, 1, 2>, K, _>,
+                ..Self::ANY
+            },
+            _ => Self {
+                allow: allow_as::<AnyShape, K, _>,
+                ..Self::ANY
+            },
         }
     }
 
-    /// `counts` has the number of steps at each level, unless a parent is keyed.
-    fn of_shape<const KEYED: bool, K: Kind>(counts: Option<&[usize]>) -> Self {
+    /// For levels with these `counts` of steps, of which the first are `KEYED`.
+    fn of_shape<const KEYED: usize, K: Kind>(counts: &[usize]) -> Self {
         Self {
             allow: match counts {
-                Some([2]) => allow_as::<Short<KEYED, 1, 2, 2>, K, _>,
-                Some([3]) => allow_as::<Short<KEYED, 1, 3, 3>, K, _>,
-                Some([1, 1]) => allow_as::<Short<KEYED, 2, 1, 2>, K, _>,
-                Some([1, 2]) => allow_as::<Short<KEYED, 2, 1, 3>, K, _>,
-                Some([2, 1]) => allow_as::<Short<KEYED, 2, 2, 3>, K, _>,
-                Some([2, 2]) => allow_as::<Short<KEYED, 2, 2, 4>, K, _>,
+                [2] => allow_as::<Short<KEYED, 1, 2, 2>, K, _>,
+                [3] => allow_as::<Short<KEYED, 1, 3, 3>, K, _>,
+                [1, 1] => allow_as::<Short<KEYED, 2, 1, 2>, K, _>,
+                [1, 2] => allow_as::<Short<KEYED, 2, 1, 3>, K, _>,
+                [2, 1] => allow_as::<Short<KEYED, 2, 2, 3>, K, _>,
+                [2, 2] => allow_as::<Short<KEYED, 2, 2, 4>, K, _>,
                 _ => allow_as::<AnyShape, K, _>,
             },
             acquire: match counts {
-                Some([0]) => acquire_as::<Short<KEYED, 1, 0, 0>, MeterStep, _>,
-                Some([1]) => acquire_as::<Short<KEYED, 1, 1, 1>, K, _>,
-                Some([2]) => acquire_as::<Short<KEYED, 1, 2, 2>, K, _>,
+                [0] => acquire_as::<Short<KEYED, 1, 0, 0>, MeterStep, _>,
+                [1] => acquire_as::<Short<KEYED, 1, 1, 1>, K, _>,
+                [2] => acquire_as::<Short<KEYED, 1, 2, 2>, K, _>,
                 _ => Self::ANY.acquire,
             },
         }

@@ -46,16 +46,16 @@ impl Shape for AnyShape {
     }
 }
 
-/// Up to four steps, of which the first `OWN` are the limiter's own. With two `LEVELS`, the rest
-/// are those of a plain parent.
+/// One or two `LEVELS`, of which the first are `KEYED`, and up to four `STEPS`, of which the first are
+/// the limiter's `OWN`.
 pub(super) struct Short<
-    const KEYED: bool,
+    const KEYED: usize,
     const LEVELS: usize,
     const OWN: usize,
     const STEPS: usize,
 >;
 
-impl<const KEYED: bool, const LEVELS: usize, const OWN: usize, const STEPS: usize> Shape
+impl<const KEYED: usize, const LEVELS: usize, const OWN: usize, const STEPS: usize> Shape
     for Short<KEYED, LEVELS, OWN, STEPS>
 {
     const SIZE: Option<(usize, usize)> = {
@@ -75,7 +75,7 @@ impl<const KEYED: bool, const LEVELS: usize, const OWN: usize, const STEPS: usiz
 
     #[inline(always)]
     fn is_keyed(level: usize, _: &Node) -> bool {
-        KEYED && level == 0
+        level < KEYED
     }
 
     #[inline(always)]
@@ -89,10 +89,7 @@ impl<const KEYED: bool, const LEVELS: usize, const OWN: usize, const STEPS: usiz
 #[inline(always)]
 pub(super) fn all<S: Shape>(count: usize, mut test: impl FnMut(usize) -> bool) -> bool {
     if S::SIZE.is_some() {
-        return (count < 1 || test(0))
-            && (count < 2 || test(1))
-            && (count < 3 || test(2))
-            && (count < 4 || test(3));
+        return all_unrolled(count, test);
     }
     for index in 0..count {
         if !test(index) {
@@ -100,6 +97,14 @@ pub(super) fn all<S: Shape>(count: usize, mut test: impl FnMut(usize) -> bool) -
         }
     }
     true
+}
+
+#[inline(always)]
+fn all_unrolled(count: usize, mut test: impl FnMut(usize) -> bool) -> bool {
+    (count < 1 || test(0))
+        && (count < 2 || test(1))
+        && (count < 3 || test(2))
+        && (count < 4 || test(3))
 }
 
 /// Runs `visit` on each index below `count`.
@@ -115,33 +120,34 @@ pub(super) fn for_each<S: Shape>(count: usize, mut visit: impl FnMut(usize)) {
     );
 }
 
-/// A list on the stack, which is filled in order.
+/// A list on the stack, which starts empty.
 pub(super) trait List<T: Copy>: Default {
-    fn put(&mut self, index: usize, item: T);
-
-    fn items(&mut self) -> &mut [T];
+    /// Fills it with the `item` for each index below `count`, unless one is `None`.
+    fn fill(&mut self, count: usize, item: impl FnMut(usize) -> Option<T>) -> Option<&mut [T]>;
 }
 
 impl<T: Copy, const MAX: usize> List<T> for ArrayVec<T, MAX> {
     #[inline(always)]
-    fn put(&mut self, _: usize, item: T) {
-        self.push(item);
-    }
-
-    #[inline(always)]
-    fn items(&mut self) -> &mut [T] {
-        self
+    fn fill(&mut self, count: usize, mut item: impl FnMut(usize) -> Option<T>) -> Option<&mut [T]> {
+        for index in 0..count {
+            self.push(item(index)?);
+        }
+        self.get_mut(..count)
     }
 }
 
 impl<T: Copy, const LEN: usize> List<T> for Option<[T; LEN]> {
     #[inline(always)]
-    fn put(&mut self, index: usize, item: T) {
-        self.get_or_insert([item; LEN])[index] = item;
-    }
-
-    #[inline(always)]
-    fn items(&mut self) -> &mut [T] {
-        self.as_mut().map_or(&mut [], |items| items)
+    fn fill(&mut self, _: usize, mut item: impl FnMut(usize) -> Option<T>) -> Option<&mut [T]> {
+        if LEN == 0 {
+            return Some(&mut []);
+        }
+        let items = self.insert([item(0)?; LEN]);
+        let is_full = all_unrolled(
+            LEN,
+            #[inline(always)]
+            |index| index == 0 || item(index).map(|it| items[index] = it).is_some(),
+        );
+        is_full.then_some(items)
     }
 }
