@@ -134,7 +134,7 @@ fn find_ordinary<'a, 'b, S: Shape>(
 /// The same on any budgets: with overrides, pauses, waiters and overflow, for as many tries as it
 /// takes.
 #[inline(never)]
-fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
+pub(super) fn acquire_in_full(chain: ChainRef, cost: CostRef, mode: Mode) -> Outcome {
     let (plan, mut is_first_try) = (&**chain.plan, true);
     loop {
         let mut guards = ArrayVec::<OverridesGuard, MAX_LEVELS>::new();

@@ -75,3 +75,84 @@ impl Dispatch {
         }
     }
 }
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::decide::acquire_in_full;
+    use super::*;
+    use crate::{KeyedLimiter, Limiter, ManualClock};
+
+    /// The rate limits that a level can have: of each kind of step, and mixed.
+    const RATES: [[&str; 3]; 4] = [
+        ["9/s burst 6", "40/10s burst 12", "200/min burst 30"],
+        ["9/s", "40/10s fixed", "200/min"],
+        ["9/s burst 6", "40/10s", "200/min burst 30 unweighted"],
+        ["9/s from release", "40/10s burst 12", "200/min"],
+    ];
+
+    /// Whether a level is keyed, and its limits.
+    fn level(rates: &[&str], random: &mut fastrand::Rng) -> (bool, String) {
+        let places = ["", "", "", "3 concurrent", "7 concurrent weighted"];
+        let mut limits = rates[..[0, 1, 1, 2, 2, 3][random.usize(..6)]].to_vec();
+        limits.push(places[random.usize(if limits.is_empty() { 3 } else { 0 }..5)]);
+        limits.retain(|it| !it.is_empty());
+        (random.bool(), limits.join("; "))
+    }
+
+    fn chain(levels: &[(bool, String)], clock: &ManualClock) -> Limiter {
+        let ((is_keyed, limits), above) = levels.split_first().unwrap();
+        let parent = (!above.is_empty()).then(|| chain(above, clock));
+        match (is_keyed, parent) {
+            (false, None) => Limiter::builder().limits(limits).clock(clock).build(),
+            (false, Some(it)) => Limiter::builder().limits(limits).parent(&it).build(),
+            (true, parent) => {
+                let builder = KeyedLimiter::builder().limits(limits).max_keys(8);
+                let builder = match &parent {
+                    Some(parent) => builder.parent(parent),
+                    None => builder.clock(clock),
+                };
+                builder.build().unwrap().key("a")
+            }
+        }
+        .unwrap()
+    }
+
+    #[test]
+    fn every_shape_decides_as_the_full_decision_does() {
+        let (mut random, mut outcomes) = (fastrand::Rng::with_seed(1), [0; 2]);
+        for round in 0..1200 {
+            let (rates, clock) = (&RATES[round % RATES.len()], ManualClock::new());
+            let depth = [1, 2, 2, 2, 3][random.usize(..5)];
+            let levels = Vec::from_iter((0..depth).map(|_| level(rates, &mut random)));
+            let [ours, model] = [(); 2].map(|()| chain(&levels, &clock));
+            let mut held = Vec::new();
+            for _ in 0..40 {
+                clock.advance(Duration::from_millis(random.u64(..150)));
+                let cost = [0, 1, 1, 1, 2, 3, 50][random.usize(..7)];
+                let expected = acquire_in_full(model.chain(), cost.into(), Mode::NoWait);
+                outcomes[usize::from(expected.is_ok())] += 1;
+                if random.bool() {
+                    assert_eq!(ours.allow(cost), expected.is_ok(), "{levels:?}");
+                    continue;
+                }
+                match (ours.try_acquire(cost), expected) {
+                    (Ok(lease), Ok(expected)) => {
+                        assert_eq!(lease.status(), expected.status(), "{levels:?}");
+                        held.push([lease, expected]);
+                    }
+                    (found, expected) => assert_eq!(found.err(), expected.err(), "{levels:?}"),
+                }
+                if held.len() > random.usize(..4) {
+                    let actual = random.u64(..3);
+                    for mut lease in held.remove(0) {
+                        assert!(lease.settle(actual));
+                    }
+                }
+                assert_eq!(ours.available(), model.available(), "{levels:?}");
+            }
+        }
+        assert!(outcomes.iter().all(|&it| it > 10_000), "{outcomes:?}");
+    }
+}

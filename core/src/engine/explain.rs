@@ -139,7 +139,9 @@ fn limits(budget: &Budget, now: &mut Now, cost: CostRef, found: &mut Option<Refu
 pub(super) fn ordinary(budgets: &[Budget], now: &mut Now, cost: CostRef) -> Option<Refusal> {
     let mut found = None;
     for budget in budgets {
-        limits(budget, now, cost, &mut found);
+        let mut own = None;
+        limits(budget, now, cost, &mut own);
+        own.inspect(|it| it.join(&mut found));
     }
     found.filter(|_| budgets.iter().all(Budget::is_unchanged))
 }

@@ -162,7 +162,6 @@ cases!(a_take_on_a_cached_sum_counts_once {
     large_strict: "100/2s", 100;
 });
 
-/// Only a key that has a slot already gets its lease on the fast path.
 #[test]
 fn a_release_by_a_known_key_wakes_a_waiter() {
     explore(2, |clock| {

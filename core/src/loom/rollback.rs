@@ -1,6 +1,7 @@
 //! Giving back: by a call that loses a race midway, and by `settle`.
 
-use super::{SECOND, cases, child, count, explore, plain, rival};
+use super::{SECOND, cases, child, count, explore, key, plain, rival};
+use crate::{Limiter, ManualClock};
 
 /// Both calls can take from the first limit, and only one from the second.
 fn the_loser_of_a_second_limit_spends_nothing(limits: &'static str) {
@@ -40,6 +41,26 @@ cases!(the_loser_of_a_parent_spends_nothing {
     gcra: "1/s burst 1";
     strict: "1/s";
     concurrent: "1 concurrent";
+});
+
+/// Both calls are held at every level before either takes the last permit.
+fn the_loser_of_a_permit_holds_no_place(build: fn(&ManualClock) -> Limiter) {
+    explore(2, move |clock| {
+        let limiter = build(clock);
+        let other = rival(&limiter, |it| it.try_acquire(1));
+        let leases = [limiter.try_acquire(1), other.join()];
+        assert_eq!(count(leases.each_ref().map(Result::is_ok)), 1);
+        drop(leases);
+        limiter.update("2 concurrent").unwrap();
+        assert_eq!(limiter.available(), 2);
+    });
+}
+
+cases!(the_loser_of_a_permit_holds_no_place {
+    gcra: |clock| plain("1/s burst 1", clock);
+    keyed: |clock| key("1/s burst 1", clock);
+    strict: |clock| plain("1/s; 2 concurrent", clock);
+    parent: |clock| child("1/s", &plain("2 concurrent", clock));
 });
 
 /// The rival can claim one word of the first limit, miss the other, and put its own back.
