@@ -19,7 +19,7 @@ use super::charge::{Charge, LevelCharge, Receipts};
 use super::explain::Tightest;
 use super::plan::Plan;
 use super::shape::{List, Shape, all, for_each};
-use super::step::{Call, Reading, Step};
+use super::step::{Call, Step, StepState};
 use crate::limit::CostRef;
 use crate::refusal::Refusal;
 use crate::sys::sync::{Backoff, cold_path};
@@ -38,9 +38,9 @@ pub(super) enum Verdict {
 pub(super) enum Holding {
     /// As for `allow`.
     Never,
-    /// Where anything depends on that count. A place can be given back in full, and a permit cannot.
+    /// The rule, since a place can be given back in full, and a permit cannot.
     BeforeSteps,
-    /// Otherwise, so that the first step can refuse by its take.
+    /// Where no limit counts leases, and the first step is a meter that can refuse by its take.
     AfterSteps,
 }
 
@@ -50,7 +50,7 @@ pub(super) struct Attempt<'a, 'b, S, K, T> {
     budgets: &'b [Budget<'a>],
     /// Each with its level among the budgets.
     steps: &'a [(usize, T)],
-    readings: &'b mut [Reading<'a>],
+    states: &'b mut [StepState<'a>],
     tightest: &'b mut Tightest,
     holding: Holding,
     held: HeldLevels,
@@ -59,7 +59,7 @@ pub(super) struct Attempt<'a, 'b, S, K, T> {
 
 /// Room for what a try finds. It is apart from the attempt, which can then stay in registers.
 pub(super) struct Findings<'a, S: Shape> {
-    readings: S::PerStep<Reading<'a>>,
+    states: S::PerStep<StepState<'a>>,
     tightest: Tightest,
 }
 
@@ -67,7 +67,7 @@ impl<S: Shape> Findings<'_, S> {
     #[inline(always)]
     pub(super) fn new() -> Self {
         Self {
-            readings: Default::default(),
+            states: Default::default(),
             tightest: Tightest::default(),
         }
     }
@@ -105,10 +105,10 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
         budgets: &'b [Budget<'a>],
         steps: &'a [(usize, T)],
         holding: Holding,
-        Findings { readings, tightest }: &'b mut Findings<'a, S>,
+        Findings { states, tightest }: &'b mut Findings<'a, S>,
     ) -> Self {
         let steps = S::SIZE.map_or(steps, |(_, count)| &steps[..count]);
-        let readings = readings.fill(
+        let states = states.fill(
             steps.len(),
             #[inline(always)]
             |index| {
@@ -120,7 +120,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             plan,
             budgets,
             steps,
-            readings: readings.expect("every step was read"),
+            states: states.expect("every step was read"),
             holding,
             held: HeldLevels::default(),
             tightest,
@@ -134,8 +134,8 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
         (step.borrow(), &self.budgets[S::level_of(index, *level)])
     }
 
-    /// Checks and takes. Whatever writes first needs no check, since it keeps nothing if there is no
-    /// room. A refusal counts only if the budgets [are unchanged](Self::is_unchanged) afterwards.
+    /// Checks and takes. A place or a meter that is written first goes unchecked, since it keeps nothing
+    /// if there is no room. A refusal counts only if the budgets [are unchanged](Self::is_unchanged) afterwards.
     #[inline(always)]
     pub(super) fn run(&mut self, call: Call) -> Verdict {
         match self.check_from(1, call) {
@@ -152,7 +152,12 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             || all::<S>(
                 budgets.len(),
                 #[inline(always)]
-                |level| level < first || budgets[level].hold().check(&budgets[level], call.cost),
+                |level| {
+                    level < first
+                        || budgets[level]
+                            .lease_limits()
+                            .check(&budgets[level], call.cost)
+                },
             );
         has_places
             && all::<S>(
@@ -161,7 +166,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
                 |index| {
                     let (step, budget) = self.step(index);
                     let writes_first = index < first && !holds_first;
-                    step.check(budget, &mut self.readings[index], call, writes_first)
+                    step.check(budget, &mut self.states[index], call, writes_first)
                 },
             )
     }
@@ -177,7 +182,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
                 |index| {
                     let (step, budget) = self.step(index);
                     let tightest = (self.holding != Holding::Never).then_some(&mut *self.tightest);
-                    let is_taken = step.take(budget, &mut self.readings[index], call, tightest);
+                    let is_taken = step.take(budget, &mut self.states[index], call, tightest);
                     taken += usize::from(is_taken);
                     is_taken
                 },
@@ -199,9 +204,9 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             self.budgets.len(),
             #[inline(always)]
             |level| {
-                let (budget, hold) = (&self.budgets[level], self.budgets[level].hold());
+                let (budget, limits) = (&self.budgets[level], self.budgets[level].lease_limits());
                 let most = if is_limited {
-                    &hold.most
+                    &limits.most
                 } else {
                     &MaxHeld::ANY
                 };
@@ -209,7 +214,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
                     return false;
                 };
                 self.held.add(width);
-                !is_limited || hold.confirm(budget, cost, self.tightest)
+                !is_limited || limits.confirm(budget, cost, self.tightest)
             },
         )
     }
@@ -231,7 +236,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
         let receipts = receipts.fill(
             self.steps.len(),
             #[inline(always)]
-            |index| Some(self.readings[index].receipt),
+            |index| Some(self.states[index].receipt),
         );
         let (plan, writes) = (
             self.plan,
@@ -247,8 +252,8 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
         })
     }
 
-    /// What stopped a call that was refused, unless that has gone or its budgets have changed. It
-    /// looks at the steps alone.
+    /// What stopped a call that was refused, unless that has gone or anything that it read has
+    /// changed. It looks at the steps alone.
     #[inline(always)]
     pub(super) fn refusal(&self, call: Call) -> Option<Refusal> {
         let mut found = None;
@@ -257,12 +262,21 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             #[inline(always)]
             |index| {
                 let (step, budget) = self.step(index);
-                if let Some(refusal) = step.refusal(budget, self.readings[index], call) {
+                if let Some(refusal) = step.refusal(budget, self.states[index], call) {
                     refusal.join(&mut found);
                 }
             },
         );
-        if self.is_unchanged() { found } else { None }
+        let are_current = all::<S>(
+            self.steps.len(),
+            #[inline(always)]
+            |index| self.states[index].is_current(),
+        );
+        if are_current && self.is_unchanged() {
+            found
+        } else {
+            None
+        }
     }
 
     /// What a lease keeps of a call that was granted.
@@ -276,7 +290,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             |level| {
                 let budget = &self.budgets[level];
                 levels.push(LevelCharge::new(budget, self.held.width(level)));
-                is_awaited |= budget.hold().is_awaited;
+                is_awaited |= budget.lease_limits().is_awaited;
             },
         );
         for_each::<S>(
@@ -284,7 +298,7 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
             #[inline(always)]
             |index| {
                 if self.step(index).0.has_receipt() {
-                    receipts.push(self.readings[index].receipt);
+                    receipts.push(self.states[index].receipt);
                 }
             },
         );

@@ -6,7 +6,7 @@ use std::ptr;
 use super::controller::Controller;
 use super::feedback::Quotas;
 use super::held_units::slot_share;
-use super::hold::Hold;
+use super::hold::LeaseLimits;
 use super::overrides::{Overrides, Update};
 use super::step::{AnyStep, Steps};
 use super::{Hashes, Node};
@@ -303,8 +303,8 @@ impl<'a> Budget<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn hold(&self) -> &'a Hold {
-        &self.compiled().hold
+    pub(super) fn lease_limits(&self) -> &'a LeaseLimits {
+        &self.compiled().lease_limits
     }
 
     /// The steps of a call on this budget alone, overrides included.

@@ -3,7 +3,8 @@
 //!
 //! With nobody waiting, three cases allocate, besides making or settling a cost by name: a table
 //! that grows, first overflows or first counts held units, a lease on a chain with more than 16
-//! rate limits in all, and a thread's first call that meets overrides or a closed key.
+//! rate limits in all, and a thread's first call that meets overrides, a closed key or a
+//! concurrency limit in shared memory.
 
 use arrayvec::ArrayVec;
 
@@ -80,7 +81,7 @@ pub(super) fn acquire_as<S: Shape, K: Kind, C: AsCost>(
     let (plan, cost) = (&**chain.plan, cost.as_cost());
     let (steps, mut budgets, mut findings) = (&plan.steps, Default::default(), Findings::new());
     let is_timed = S::SIZE.map_or(plan.is_timed, |(_, steps)| steps > 0);
-    let holding = match K::IS_ALWAYS_CHECKED || !is_timed || plan.is_awaited {
+    let holding = match K::HOLDS_FIRST || !is_timed || plan.is_awaited {
         true => Holding::BeforeSteps,
         false => Holding::AfterSteps,
     };

@@ -13,7 +13,8 @@ use crate::sys::sync::Word;
 use crate::table::SlotField;
 use crate::{Limit, Limits};
 
-/// Picks the limit with room for the fewest calls like this one; in a tie, the slowest to reset.
+/// Picks the limit with room for the fewest calls like this one; in a tie, the slowest to reset, and
+/// then any.
 #[derive(Default, Clone, Copy)]
 pub(super) struct Tightest {
     status: LimitStatus,

@@ -12,17 +12,18 @@ use crate::meter::{Rule, Rules};
 use crate::refusal::LimitStatus;
 use crate::table::MaxHeld;
 
-pub(super) struct Hold {
+/// What one limiter's limits say of held leases.
+pub(super) struct LeaseLimits {
     /// How much a lease may find held, itself included.
     pub(super) most: MaxHeld,
     /// Whether a limit waits for the release: `concurrent` or `from release`.
     pub(super) is_awaited: bool,
-    /// The lowest `concurrent` limit on calls, and those on cost.
+    /// The `concurrent` limit on calls, and those on cost.
     on_calls: Option<Arc<Rule>>,
     on_cost: Box<[Arc<Rule>]>,
 }
 
-impl Hold {
+impl LeaseLimits {
     pub(super) fn new(rules: &Rules) -> Self {
         let awaiting = |weighted| {
             let rules = rules.list.iter();
@@ -33,7 +34,7 @@ impl Hold {
         Self {
             most: MaxHeld::new(most(false), most(true)),
             is_awaited: rules.list.iter().any(|it| it.awaits_release),
-            on_calls: concurrent(false).min_by_key(|it| it.capacity),
+            on_calls: concurrent(false).next(),
             on_cost: concurrent(true).collect(),
         }
     }

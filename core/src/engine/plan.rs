@@ -67,7 +67,7 @@ impl Plan {
             dispatch: Dispatch::new(nodes, &steps, is_remote),
             steps,
             is_timed: is_remote || nodes.iter().any(|it| !it.steps.list.is_empty()),
-            is_awaited: nodes.iter().any(|it| it.steps.hold.is_awaited),
+            is_awaited: nodes.iter().any(|it| it.steps.lease_limits.is_awaited),
             priority: 0,
             inlined: single.as_ref().and_then(Single::inlined),
             single,

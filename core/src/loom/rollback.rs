@@ -63,6 +63,41 @@ cases!(the_loser_of_a_permit_holds_no_place {
     parent: |clock| child("1/s", &plain("2 concurrent", clock));
 });
 
+/// The loser may have read room in the daily limit, and find only the other used up.
+fn the_loser_is_told_the_longest_wait(build: fn(&ManualClock) -> Limiter) {
+    explore(2, move |clock| {
+        let limiter = build(clock);
+        let other = rival(&limiter, |it| it.try_acquire(1).err());
+        let refusal = limiter.try_acquire(1).err().xor(other.join()).unwrap();
+        assert_eq!(refusal.retry_after(), Some(86400 * SECOND));
+    });
+}
+
+cases!(the_loser_is_told_the_longest_wait {
+    gcra: |clock| plain("1/day burst 1; 1/s burst 1", clock);
+    strict: |clock| plain("1/day; 1/s", clock);
+    three: |clock| plain("1/day burst 1; 1/s; 9/min", clock);
+    parent: |clock| child("1/day burst 1", &plain("1/s", clock));
+});
+
+/// The loser of the child's permit may hold the parent's place when the waiter comes.
+fn a_parents_place_that_is_given_back_wakes_a_waiter(limits: &'static str) {
+    explore(2, move |clock| {
+        let parent = plain("1 concurrent", clock);
+        let limiter = child(limits, &parent);
+        let other = rival(&limiter, |it| it.allow(1));
+        let passed = limiter.allow(1);
+        drop(parent.acquire_blocking(1).unwrap());
+        assert!(count([passed, other.join()]) <= 1);
+        assert_eq!(parent.available(), 1);
+    });
+}
+
+cases!(a_parents_place_that_is_given_back_wakes_a_waiter {
+    gcra: "1/s burst 1";
+    from_release: "1/s from release";
+});
+
 /// The rival can claim one word of the first limit, miss the other, and put its own back.
 #[test]
 fn a_first_step_that_puts_a_permit_back_wakes_a_waiter() {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Call, LinearStep, MeterStep, Reading, Step};
+use super::{Call, LinearStep, MeterStep, Step, StepState};
 use crate::engine::budget::Budget;
 use crate::engine::explain::{self, Tightest};
-use crate::engine::hold::Hold;
+use crate::engine::hold::LeaseLimits;
 use crate::limit::Unit;
 use crate::meter::{Covered, Rule, Rules};
 use crate::refusal::Refusal;
@@ -13,7 +13,7 @@ use crate::sys::sync::cold;
 
 /// A limiter's limits, compiled.
 pub(in crate::engine) struct Steps {
-    pub(in crate::engine) hold: Hold,
+    pub(in crate::engine) lease_limits: LeaseLimits,
     /// One for each rate limit, in order.
     pub(in crate::engine) list: Box<[AnyStep]>,
 }
@@ -34,13 +34,14 @@ impl Steps {
             Some(LinearStep::of(&step).map_or(AnyStep::Meter(step), AnyStep::Linear))
         };
         Self {
-            hold: Hold::new(rules),
+            lease_limits: LeaseLimits::new(rules),
             list: rules.list.iter().filter_map(step).collect(),
         }
     }
 }
 
-/// The last three read the held leases, so a call is held before it takes them.
+/// A call is held before it takes any of the last three. `FromRelease` and `Controller` compare the
+/// held leases with a limit, and a call that `Feedback` counts as sent must be known to be held.
 #[derive(Clone)]
 #[repr(u8)]
 pub(in crate::engine) enum AnyStep {
@@ -83,7 +84,7 @@ impl AnyStep {
         let (now, cost) = (time_at(budget, call), call.cost);
         match self {
             Self::Linear(LinearStep { general: step, .. }) | Self::Meter(step) => {
-                step.check(budget, &mut Reading::default(), call, writes_first)
+                step.check(budget, &mut StepState::default(), call, writes_first)
             }
             Self::FromRelease(rule) => held_if_room(rule, budget, now, rule.amount(cost)).is_some(),
             Self::Feedback => budget.feedback().is_none_or(|it| it.fits(now, cost)),
@@ -98,14 +99,14 @@ impl AnyStep {
     fn take_other(
         &self,
         budget: &Budget,
-        reading: &mut Reading,
+        state: &mut StepState,
         call: Call,
         tightest: Option<&mut Tightest>,
     ) -> bool {
         let (now, cost) = (time_at(budget, call), call.cost);
         match self {
             Self::Linear(LinearStep { general: step, .. }) | Self::Meter(step) => {
-                step.take(budget, reading, call, tightest)
+                step.take(budget, state, call, tightest)
             }
             Self::FromRelease(rule) => {
                 // The call is among those held by now.
@@ -127,11 +128,10 @@ impl AnyStep {
 
 impl Step for AnyStep {
     #[inline(always)]
-    fn read<'a>(&self, budget: &Budget<'a>) -> Reading<'a> {
+    fn read<'a>(&self, budget: &Budget<'a>) -> StepState<'a> {
         match self {
             Self::Linear(step) => step.read(budget),
-            Self::Meter(step) => step.read(budget),
-            _ => Reading::default(),
+            _ => StepState::default(),
         }
     }
 
@@ -139,14 +139,12 @@ impl Step for AnyStep {
     fn check(
         &self,
         budget: &Budget,
-        reading: &mut Reading,
+        state: &mut StepState,
         call: Call,
         writes_first: bool,
     ) -> bool {
         match self {
-            Self::Linear(step) if call.is_covered => {
-                step.check(budget, reading, call, writes_first)
-            }
+            Self::Linear(step) if call.is_covered => step.check(budget, state, call, writes_first),
             _ => self.check_other(budget, cold(call), writes_first),
         }
     }
@@ -155,13 +153,13 @@ impl Step for AnyStep {
     fn take(
         &self,
         budget: &Budget,
-        reading: &mut Reading,
+        state: &mut StepState,
         call: Call,
         tightest: Option<&mut Tightest>,
     ) -> bool {
         match self {
-            Self::Linear(step) if call.is_covered => step.take(budget, reading, call, tightest),
-            _ => self.take_other(budget, reading, cold(call), tightest),
+            Self::Linear(step) if call.is_covered => step.take(budget, state, call, tightest),
+            _ => self.take_other(budget, state, cold(call), tightest),
         }
     }
 
@@ -175,10 +173,10 @@ impl Step for AnyStep {
         }
     }
 
-    fn refusal(&self, budget: &Budget, reading: Reading, call: Call) -> Option<Refusal> {
+    fn refusal(&self, budget: &Budget, state: StepState, call: Call) -> Option<Refusal> {
         match self {
-            Self::Linear(step) if call.is_covered => step.refusal(budget, reading, call),
-            _ => self.as_meter()?.refusal(budget, reading, call),
+            Self::Linear(step) if call.is_covered => step.refusal(budget, state, call),
+            _ => self.as_meter()?.refusal(budget, state, call),
         }
     }
 

@@ -43,8 +43,8 @@ fn all_as<K: Clone>(steps: &List<AnyStep>, kind: fn(&AnyStep) -> Option<&K>) -> 
 
 /// A kind of step that a whole chain can have, so that an attempt need not ask each what it is.
 pub(in crate::engine) trait Kind: Step + Sized + 'static {
-    /// Whether a take is prepared by its check, so that even the first must be checked.
-    const IS_ALWAYS_CHECKED: bool = false;
+    /// Whether a lease is always held first. That costs nothing where even the first step is checked.
+    const HOLDS_FIRST: bool = false;
 
     fn list(steps: &ChainSteps) -> &[(usize, Self)];
 
@@ -53,7 +53,7 @@ pub(in crate::engine) trait Kind: Step + Sized + 'static {
 }
 
 impl Kind for LinearStep {
-    const IS_ALWAYS_CHECKED: bool = true;
+    const HOLDS_FIRST: bool = true;
 
     #[inline(always)]
     fn list(steps: &ChainSteps) -> &[(usize, Self)] {

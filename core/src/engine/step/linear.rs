@@ -2,11 +2,11 @@
 //! It is only for calls that are [covered](Call::is_covered).
 //!
 //! The word is read before the clock: beside an older reading of that, another call's take would
-//! look like an overdraft.
+//! look like an overdraft. The processor may still read its counter a few nanoseconds early, which
+//! can refuse a call just at the edge, and never grants one. A batch reads the clock first, and so
+//! does not trust its refusals.
 
-use std::slice;
-
-use super::{Call, MeterStep, Reading, Step};
+use super::{Call, MeterStep, Step, StepState};
 use crate::engine::budget::Budget;
 use crate::engine::explain::{self, Tightest};
 use crate::meter::{Linear, Meter, NEVER};
@@ -65,9 +65,9 @@ impl LinearStep {
 
 impl Step for LinearStep {
     #[inline(always)]
-    fn read<'a>(&self, budget: &Budget<'a>) -> Reading<'a> {
+    fn read<'a>(&self, budget: &Budget<'a>) -> StepState<'a> {
         let word = &budget.hot()[self.word];
-        Reading {
+        StepState {
             receipt: budget.refunds()[self.refunds].load(),
             word: Some(word),
             old: word.load(),
@@ -76,33 +76,33 @@ impl Step for LinearStep {
     }
 
     #[inline(always)]
-    fn check(&self, _: &Budget, reading: &mut Reading, call: Call, _: bool) -> bool {
-        let Some(new) = (self.linear).propose(reading.old, call.now, call.cost.plain()) else {
+    fn check(&self, _: &Budget, state: &mut StepState, call: Call, _: bool) -> bool {
+        let Some(new) = (self.linear).propose(state.old, call.now, call.cost.plain()) else {
             return false;
         };
-        reading.new = new;
+        state.new = new;
         true
     }
 
     #[inline(always)]
     fn take(
         &self,
-        _: &Budget,
-        reading: &mut Reading,
+        budget: &Budget,
+        state: &mut StepState,
         call: Call,
         tightest: Option<&mut Tightest>,
     ) -> bool {
-        let Some(word) = reading.word else {
+        let Some(word) = state.word else {
             return false;
         };
-        if !swap(word, reading.old, reading.new) {
+        if !swap(word, state.old, state.new) {
             cold_path();
-            return (self.general).take_from(slice::from_ref(word), reading, call, tightest);
+            return (self.general).take(&budget.cold(), state, call, tightest);
         }
-        reading.receipt = reading.receipt.wrapping_add(reading.new);
+        state.receipt = state.receipt.wrapping_add(state.new);
         if let Some(tightest) = tightest {
             let amount = self.general.rule.amount(call.cost);
-            tightest.offer(self.status(reading.new, call.now), amount);
+            tightest.offer(self.status(state.new, call.now), amount);
         }
         true
     }
@@ -112,7 +112,7 @@ impl Step for LinearStep {
     }
 
     #[inline(always)]
-    fn refusal(&self, _: &Budget, Reading { old, .. }: Reading, call: Call) -> Option<Refusal> {
+    fn refusal(&self, _: &Budget, StepState { old, .. }: StepState, call: Call) -> Option<Refusal> {
         let (now, cost) = (call.now, call.cost.plain());
         if self.linear.propose(old, now, cost).is_some() {
             return None;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Reading, Step};
+use super::{Call, Step, StepState};
 use crate::engine::budget::Budget;
 use crate::engine::explain::{self, Tightest};
 use crate::limit::CostRef;
@@ -23,31 +23,6 @@ pub(in crate::engine) struct MeterStep {
 }
 
 impl MeterStep {
-    /// [`Step::take`] on the limit's own `words`.
-    #[inline(always)]
-    pub(super) fn take_from(
-        &self,
-        words: &[Word],
-        reading: &mut Reading,
-        call: Call,
-        tightest: Option<&mut Tightest>,
-    ) -> bool {
-        let (now, amount) = (&mut call.time(self.offset), self.rule.amount(call.cost));
-        let (refunds, mut status) = (reading.receipt, LimitStatus::default());
-        let receipt = match tightest {
-            None => self.charge(words, refunds, now, amount),
-            Some(_) => self.charge_with_status(words, refunds, now, amount, &mut status),
-        };
-        let Some(receipt) = receipt else {
-            return false;
-        };
-        reading.receipt = receipt;
-        if let Some(tightest) = tightest {
-            tightest.offer(status, amount);
-        }
-        true
-    }
-
     #[inline(never)]
     fn has_room(&self, words: &[Word], now: &mut Now, amount: u64) -> bool {
         self.meter.check(words, now, amount)
@@ -87,15 +62,7 @@ impl MeterStep {
 
 impl Step for MeterStep {
     #[inline(always)]
-    fn read<'a>(&self, budget: &Budget<'a>) -> Reading<'a> {
-        Reading {
-            receipt: budget.refunds()[self.rule.index].load(),
-            ..Reading::default()
-        }
-    }
-
-    #[inline(always)]
-    fn check(&self, budget: &Budget, _: &mut Reading, call: Call, writes_first: bool) -> bool {
+    fn check(&self, budget: &Budget, _: &mut StepState, call: Call, writes_first: bool) -> bool {
         writes_first || {
             let (words, amount) = (self.rule.hot(budget.hot()), self.rule.amount(call.cost));
             self.has_room(words, &mut call.time(self.offset), amount)
@@ -106,11 +73,28 @@ impl Step for MeterStep {
     fn take(
         &self,
         budget: &Budget,
-        reading: &mut Reading,
+        state: &mut StepState,
         call: Call,
         tightest: Option<&mut Tightest>,
     ) -> bool {
-        self.take_from(self.rule.hot(budget.hot()), reading, call, tightest)
+        let (words, refunds) = (
+            self.rule.hot(budget.hot()),
+            budget.refunds()[self.rule.index].load(),
+        );
+        let (now, amount) = (&mut call.time(self.offset), self.rule.amount(call.cost));
+        let mut status = LimitStatus::default();
+        let receipt = match tightest {
+            None => self.charge(words, refunds, now, amount),
+            Some(_) => self.charge_with_status(words, refunds, now, amount, &mut status),
+        };
+        let Some(receipt) = receipt else {
+            return false;
+        };
+        state.receipt = receipt;
+        if let Some(tightest) = tightest {
+            tightest.offer(status, amount);
+        }
+        true
     }
 
     fn undo(&self, budget: &Budget, receipt: u64, call: Call) {
@@ -122,7 +106,7 @@ impl Step for MeterStep {
     }
 
     #[inline(always)]
-    fn refusal(&self, budget: &Budget, _: Reading, call: Call) -> Option<Refusal> {
+    fn refusal(&self, budget: &Budget, _: StepState, call: Call) -> Option<Refusal> {
         self.explain(budget.hot(), &mut call.time(self.offset), call.cost)
     }
 }

@@ -22,12 +22,15 @@ use crate::sys::clock::{Clock, Now};
 use crate::sys::sync::{Word, cold_path};
 
 pub(super) trait Step {
-    /// This comes before the clock is read.
-    fn read<'a>(&self, budget: &Budget<'a>) -> Reading<'a>;
+    /// What it needs from before the clock is read.
+    #[inline(always)]
+    fn read<'a>(&self, _budget: &Budget<'a>) -> StepState<'a> {
+        StepState::default()
+    }
 
     /// Whether it has room for the call. It writes to no budget. If its take `writes_first`, it may
     /// pass unseen, since a take keeps nothing where there is no room.
-    fn check(&self, budget: &Budget, reading: &mut Reading, call: Call, writes_first: bool)
+    fn check(&self, budget: &Budget, state: &mut StepState, call: Call, writes_first: bool)
     -> bool;
 
     /// Takes the call's share after a check, if it is still there. `tightest` is offered how the
@@ -35,7 +38,7 @@ pub(super) trait Step {
     fn take(
         &self,
         budget: &Budget,
-        reading: &mut Reading,
+        state: &mut StepState,
         call: Call,
         tightest: Option<&mut Tightest>,
     ) -> bool;
@@ -44,7 +47,7 @@ pub(super) trait Step {
     fn undo(&self, budget: &Budget, receipt: u64, call: Call);
 
     /// Why it has no room for the call, if it has none and does not depend on held leases.
-    fn refusal(&self, budget: &Budget, reading: Reading, call: Call) -> Option<Refusal>;
+    fn refusal(&self, budget: &Budget, state: StepState, call: Call) -> Option<Refusal>;
 
     /// Whether a lease keeps its receipt.
     #[inline(always)]
@@ -55,13 +58,22 @@ pub(super) trait Step {
 
 /// What one try has found at a step.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Reading<'a> {
+pub(super) struct StepState<'a> {
     /// The word of a linear step, what was in it, and what its check made of that.
     word: Option<&'a Word>,
     old: u64,
     new: u64,
-    /// The sum of the limit's refunds until the step is taken, and then the receipt.
+    /// What the step's take gave. For a linear step that is `new` plus the sum of its refunds, and
+    /// the sum is here from the start.
     pub(super) receipt: u64,
+}
+
+impl StepState<'_> {
+    /// Whether the word that it has read still holds the same.
+    #[inline(always)]
+    pub(super) fn is_current(&self) -> bool {
+        self.word.is_none_or(|word| word.load() == self.old)
+    }
 }
 
 /// The time and the cost of one try.
