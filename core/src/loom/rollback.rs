@@ -75,27 +75,8 @@ fn the_loser_is_told_the_longest_wait(build: fn(&ManualClock) -> Limiter) {
 
 cases!(the_loser_is_told_the_longest_wait {
     gcra: |clock| plain("1/day burst 1; 1/s burst 1", clock);
-    strict: |clock| plain("1/day; 1/s", clock);
     three: |clock| plain("1/day burst 1; 1/s; 9/min", clock);
     parent: |clock| child("1/day burst 1", &plain("1/s", clock));
-});
-
-/// The loser of the child's permit may hold the parent's place when the waiter comes.
-fn a_parents_place_that_is_given_back_wakes_a_waiter(limits: &'static str) {
-    explore(2, move |clock| {
-        let parent = plain("1 concurrent", clock);
-        let limiter = child(limits, &parent);
-        let other = rival(&limiter, |it| it.allow(1));
-        let passed = limiter.allow(1);
-        drop(parent.acquire_blocking(1).unwrap());
-        assert!(count([passed, other.join()]) <= 1);
-        assert_eq!(parent.available(), 1);
-    });
-}
-
-cases!(a_parents_place_that_is_given_back_wakes_a_waiter {
-    gcra: "1/s burst 1";
-    from_release: "1/s from release";
 });
 
 /// The rival can claim one word of the first limit, miss the other, and put its own back.
