@@ -1,4 +1,5 @@
-//! `allow` for many keys at once, in passes: hash, find the slots, read the clock, decide.
+//! `allow` for many keys at once, in passes: hash, find the slots, give new keys theirs, read the
+//! clock, decide.
 //!
 //! Each pass has the processor fetch what the next will read, so the keys' cache misses overlap.
 //!
@@ -14,10 +15,11 @@ use super::fast::Single;
 use super::plan::MAX_LEVELS;
 use super::shape::AnyShape;
 use super::step::{AnyStep, Call, Kind};
-use super::{Chain, Node, call};
-use crate::key::{self, Key};
+use super::{Chain, call};
+use crate::key::Key;
 use crate::limit::CostRef;
-use crate::table::{BATCH, Found};
+use crate::sys::sync::Word;
+use crate::table::{BATCH, Found, SlotRef};
 
 /// Decides for each of `keys`, which the first `keyed` levels of `template` get, and counts the
 /// calls. The answers are those that one call after another would get.
@@ -31,48 +33,45 @@ pub(crate) fn allow_each(
     let plan = &*template.plan;
     while let [first, ..] = keys {
         // A round trip or a lease costs more than batching saves.
-        let most = if plan.allow_needs_lease {
-            0
-        } else {
-            BATCH / plan.nodes.len()
+        let mut decided = match plan.allow_needs_lease {
+            true => 0,
+            false => decide_round(template, keyed, keys, cost, passed),
         };
-        let round = keys.iter().take(most);
-        let round = &keys[..round.take_while(key::fits).count()];
-        let hash_of = |node: &Node, key: usize| node.table.hash(&round[key]);
-        match round.len() {
-            0 => passed[0] = call::allow_key(template, keyed, first, cost),
-            count => decide_round(template, keyed, &hash_of, cost, &mut passed[..count]),
+        if decided == 0 {
+            (passed[0], decided) = (call::allow_key(template, keyed, first, cost), 1);
         }
-        let decided = round.len().max(1);
         (keys, passed) = (&keys[decided..], &mut passed[decided..]);
     }
 }
 
-/// A key is decided alone if its budgets are not ordinary, or have changed since they were found.
-/// So is a key with no slot, since giving it one early could take an earlier key's.
+/// Decides for the first few keys, up to one that is too long, and returns their number. A key is
+/// decided alone if it got no slot, or its budgets are not ordinary or have changed since.
 #[inline(always)]
 fn decide_round(
     template: &Chain,
     keyed: usize,
-    hash_of: &impl Fn(&Node, usize) -> Option<u64>,
+    keys: &[impl Key],
     cost: CostRef,
     passed: &mut [bool],
-) {
+) -> usize {
+    let plan = &*template.plan;
+    let mut count = keys.len().min(BATCH / plan.nodes.len());
     // All the keys at the first level, then all at the second, and so on.
     let mut found = [(0, None); BATCH];
-    let levels = template
-        .as_ref()
-        .levels()
-        .zip(found.chunks_mut(passed.len()));
-    for (level, ((node, fixed), found)) in levels.enumerate() {
-        let own = |key| (level < keyed).then(|| hash_of(node, key)).flatten();
-        node.table
-            .find_each(&|key| own(key).unwrap_or(fixed), found);
+    for (level, (node, fixed)) in template.as_ref().levels().enumerate() {
+        let hashes = keys.iter().map_while(|key| match level < keyed {
+            true => node.table.hash(key),
+            false => Some(fixed),
+        });
+        let found = &mut found[level * count..][..count];
+        count = node.table.find_each(hashes, found, &plan.clock);
     }
-    match template.plan.single.as_ref().zip(cost.as_number()) {
-        Some((single, cost)) => decide_single(template, single, &found, cost, passed),
+    let passed = &mut passed[..count];
+    match plan.single.as_ref().zip(cost.as_number()) {
+        Some((single, cost)) => decide_single(template, single, &found[..count], cost, passed),
         None => decide_chains(template, &found, cost, passed),
     }
+    count
 }
 
 fn decide_single(
@@ -83,10 +82,10 @@ fn decide_single(
     passed: &mut [bool],
 ) {
     let (plan, mut words) = (&*template.plan, [0; BATCH]);
-    for (word, (_, slot)) in words.iter_mut().zip(found) {
-        *word = slot
-            .and_then(|it| Some(it.hot_onwards().first()?.load()))
-            .unwrap_or(0);
+    if single.is_linear() {
+        for (word, (_, slot)) in words.iter_mut().zip(found) {
+            *word = slot.and_then(SlotRef::only_word).map_or(0, Word::load);
+        }
     }
     let shared_now = plan.clock.now();
     for ((&(hash, slot), &word), passed) in found.iter().zip(&words).zip(passed) {

@@ -50,7 +50,7 @@ fn allow_linear(
     now: impl FnOnce(u64) -> u64,
     cost: u64,
 ) -> Option<bool> {
-    let word = slot.hot_onwards().first()?;
+    let word = slot.only_word()?;
     let old = word.load();
     // The budget is found ordinary after its word was read, so a refusal needs no validation.
     if !slot.may_be_paused()
@@ -128,6 +128,11 @@ impl Single {
             meter: rule.meter.clone().filter(|_| !rule.awaits_release)?,
             is_weighted: rule.limit.is_weighted(),
         })
+    }
+
+    /// Whether a budget is one word, which [`Linear`] decides on.
+    pub(super) fn is_linear(&self) -> bool {
+        matches!(self.step, AnyStep::Linear(_))
     }
 
     pub(super) fn inlined(&self) -> Option<Inlined> {

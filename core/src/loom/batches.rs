@@ -94,3 +94,45 @@ fn a_batch_that_outlasts_a_pause_is_charged_after_it() {
         assert_eq!(count([late.join()]) + key.available(), 2);
     });
 }
+
+/// A batch claims a slot without searching again, so only the search for a twin keeps these apart.
+fn batches_that_insert_one_key_get_one_budget(idle_keys: &'static [&str]) {
+    explore(2, move |clock| {
+        let keys = keyed("1/s burst 1", clock);
+        assert!(idle_keys.iter().all(|key| keys.allow(key, 0)));
+        let other = rival(&keys, |it| each(&it, ["new"]));
+        let passed = count(each(&keys, ["new"])) + count(other.join());
+        assert_eq!(passed + count([keys.allow("new", 1)]), 1);
+    });
+}
+
+cases!(batches_that_insert_one_key_get_one_budget {
+    in_free_slots: &[];
+    in_idle_slots: &["a", "b"];
+});
+
+#[test]
+fn a_batch_does_not_evict_a_key_under_a_take() {
+    explore(3, |clock| {
+        let keys = keyed("1/s burst 1", clock);
+        assert!(keys.allow("a", 0) && keys.allow("busy", 1));
+        let other = rival(&keys, |it| each(&it, ["new"]));
+        let passed = keys.allow("a", 1);
+        other.join();
+        assert!(!(passed && keys.allow("a", 1)), "a was forgotten");
+    });
+}
+
+/// While the batch looks for room, its key spends, is refilled and loses its slot.
+#[test]
+fn a_batch_is_not_charged_at_the_time_of_its_search_for_room() {
+    explore(2, |clock| {
+        let keys = keyed("1/s burst 1", clock);
+        assert!(keys.allow("b", 0) && keys.allow("c", 0));
+        let late = rival(&keys, |it| each(&it, ["a"]));
+        let passed = keys.allow("a", 1);
+        clock.advance(2 * SECOND);
+        let _ = keys.allow("d", 1);
+        assert!(count([passed, late.join()[0], keys.allow("a", 1)]) <= 2);
+    });
+}

@@ -285,6 +285,12 @@ impl Bucket {
                 .is_some_and(|new| state.hot[0].cas(old, new))
     }
 
+    /// The largest word at which it lacks nothing.
+    #[inline(always)]
+    pub(super) fn full_word(&self, now: u64) -> u64 {
+        self.supply.at(now)
+    }
+
     #[inline(always)]
     pub(super) fn lacking(&self, hot: &[Word], now: u64) -> u64 {
         hot[0].load().saturating_sub(self.supply.at(now))

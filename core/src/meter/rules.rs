@@ -96,6 +96,22 @@ impl Rules {
         rules.filter_map(|rule| Some((&**rule, rule.meter.as_ref()?)))
     }
 
+    /// Whether all the rate limits are full among a budget's `hot` words.
+    #[inline(never)]
+    pub(crate) fn are_full(&self, hot: &[Word], now: u64) -> bool {
+        (self.with_meters()).all(|(rule, meter)| meter.is_full(rule.hot(hot), now))
+    }
+
+    /// If the only limit is a bucket, the largest word at which that is full.
+    #[inline(always)]
+    pub(crate) fn full_word(&self, now: u64) -> Option<u64> {
+        let [rule] = &*self.list else { return None };
+        match &rule.meter {
+            Some(Meter::Bucket(bucket)) => Some(bucket.full_word(now)),
+            _ => None,
+        }
+    }
+
     /// The rule from which `successor` takes over what was spent: a rate limit, of the same
     /// unit if there is one, with the nearest period, and of the same kind in a tie. What was spent
     /// in a named unit says nothing about any other, and calls say nothing about a named unit.

@@ -10,4 +10,5 @@ pub(crate) mod clock;
 pub(crate) mod exit;
 pub(crate) mod fork;
 pub(crate) mod memory;
+pub(crate) mod simd;
 pub(crate) mod sync;

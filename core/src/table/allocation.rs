@@ -15,15 +15,15 @@
 //! and are kept until the limiter is dropped. On Linux a large table asks for huge pages where it
 //! will soon use every page.
 
+use super::idle::IdleTest;
 use super::layout::{MULTIPLIER, WAYS};
 use super::name::Name;
-use super::pins::Pins;
 use super::slot::Set;
 use super::tag::Phase;
 use super::{SharedBudget, SlotField, SlotRef, Table};
 use crate::sys::clock::{Clock, Now};
 use crate::sys::memory::prefetch;
-use crate::sys::sync::Backoff;
+use crate::sys::sync::{Backoff, cold};
 
 /// Why a try gave the key no slot.
 // As wide as a word of a slot, or the compiler copies a slot beside it byte by byte.
@@ -55,7 +55,7 @@ pub(super) fn insert<'a>(table: &'a Table, hash: u64, clock: &Clock) -> SlotRef<
 fn try_insert<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<SlotRef<'a>, Miss> {
     let slot = match table.search(hash, |_| true) {
         Some(slot) => slot,
-        None => match claim(table, hash, now)? {
+        None => match claim(table, hash, now, None)? {
             Some(slot) => slot,
             None => return Ok(table.open_overflow(hash)),
         },
@@ -67,21 +67,37 @@ fn try_insert<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<SlotRef<
     }
 }
 
-/// Claims the first room along the key's sets.
+/// Claims the first room along the key's sets. A caller with many keys makes one `test` for all.
 #[inline(always)]
-fn claim<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<Option<SlotRef<'a>>, Miss> {
+pub(super) fn claim<'a>(
+    table: &'a Table,
+    hash: u64,
+    now: &mut Now,
+    test: Option<IdleTest<'a>>,
+) -> Result<Option<SlotRef<'a>>, Miss> {
     let (mut mixed, mut level) = (hash, 0);
     while let Some(block) = table.open_level(level, now) {
         mixed = mixed.wrapping_mul(MULTIPLIER);
         let set = Set::picked(block, mixed);
-        if let Some(room) = make_room(table, set, hash, now)? {
+        let room = match free_slot(table, set) {
+            Some(free) => Some(free),
+            None => {
+                // Large slots lie far apart, and their cache misses then overlap.
+                if table.layout.slot.is_large() {
+                    set.slots().for_each(|it| prefetch(it.hot_onwards()));
+                }
+                let test = test.unwrap_or_else(|| IdleTest::at(table, now.get()));
+                make_room(table, set, hash, test)?
+            }
+        };
+        if let Some(room) = room {
             return room
                 .retag(room.tag.claimed_for(hash))
                 .map(Some)
                 .ok_or(Raced);
         }
         // A search ends at a set that was never full, here for lack of space in a file.
-        if set.slot(WAYS - 1).tag.is_untouched() {
+        if !set.was_full() {
             break;
         }
         level += 1;
@@ -89,38 +105,39 @@ fn claim<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<Option<SlotRe
     Ok(None)
 }
 
-/// A slot to claim in `set`. A free one is better than an idle key's, since that key may be back at
-/// once.
+/// A free slot in a set that is still filling. It is better than an idle key's, since that key may
+/// be back at once.
+#[inline(always)]
+fn free_slot<'a>(table: &Table, set: Set<'a>) -> Option<SlotRef<'a>> {
+    if set.was_full() {
+        return None;
+    }
+    let free = set.slots().find(|it| it.tag.phase() == Phase::Free);
+    free.filter(|&it| table.reserve_slot(it))
+}
+
+/// A slot of `set` that was freed, or whose idle key is now marked dying.
 #[inline(always)]
 fn make_room<'a>(
     table: &Table,
     set: Set<'a>,
     hash: u64,
-    now: &mut Now,
+    test: IdleTest<'a>,
 ) -> Result<Option<SlotRef<'a>>, Miss> {
-    let free = set.slots().find(|it| it.tag.phase() == Phase::Free);
-    if let Some(free) = free.filter(|&it| table.reserve_slot(it)) {
-        return Ok(Some(free));
-    }
-    // Large slots lie far apart, and their cache misses then overlap.
-    if table.layout.slot.is_large() {
-        set.slots().for_each(|it| prefetch(it.hot_onwards()));
-    }
     // Each key starts at a way of its own, so that newcomers do not evict each other.
-    let (start, time) = (hash as usize % WAYS, now.get());
+    let start = hash as usize % WAYS;
     for slot in (start..start + WAYS).map(|way| set.slot(way % WAYS)) {
-        match slot.tag.phase() {
-            Phase::Free if !slot.tag.is_untouched() => return Ok(Some(slot)),
-            Phase::Free | Phase::Pending => {}
-            Phase::Live | Phase::Dying if is_idle(table, slot, time) => {
-                let dying = slot.retag(slot.tag.with_phase(Phase::Dying)).ok_or(Raced)?;
-                if is_idle(table, dying, time) {
-                    return Ok(Some(dying));
-                }
-                dying.make_live();
-                return Err(Raced);
+        if !slot.tag.is_owned() {
+            if slot.tag.phase() == Phase::Free && !slot.tag.is_untouched() {
+                return Ok(Some(slot));
             }
-            Phase::Live | Phase::Dying => {}
+        } else if let Some(idle) = test.idle(slot) {
+            let dying = slot.retag(slot.tag.with_phase(Phase::Dying)).ok_or(Raced)?;
+            if test.is_still_idle(idle) {
+                return Ok(Some(dying));
+            }
+            dying.make_live();
+            return Err(Raced);
         }
     }
     // A claim whose process was killed would keep its slot until that key came back. One that is
@@ -133,36 +150,6 @@ fn make_room<'a>(
     Ok(None)
 }
 
-/// Whether forgetting the slot's key would change nothing. Whatever moves from one of these to
-/// another is added to the later one first.
-#[inline(always)]
-fn is_idle(table: &Table, slot: SlotRef, now: u64) -> bool {
-    // The first look at the limits spares a busy key's other words from being read.
-    if !is_full(table, slot, now) {
-        return false;
-    }
-    let fields = slot.fields();
-    let field = |field: SlotField| &fields[field as usize];
-    let is_in_use = slot.held().get(false) > 0
-        || Pins(field(SlotField::Pins)).any(now)
-        || table.rules.awaits_release && table.is_kept_by_a_lease(slot)
-        || table.is_kept(field(SlotField::KeptUntil).load(), now)
-        || slot.queues().get() > 0
-        || field(SlotField::PausedUntil).load() > now;
-    !is_in_use && (!table.rules.charges_at_release || is_full(table, slot, now))
-}
-
-#[inline(always)]
-fn is_full(table: &Table, slot: SlotRef, now: u64) -> bool {
-    let hot = slot.hot_onwards();
-    for (rule, meter) in table.rules.with_meters() {
-        if !meter.is_full(rule.hot(hot), now) {
-            return false;
-        }
-    }
-    true
-}
-
 /// Makes a pending slot live, unless its key has a better one.
 #[inline(always)]
 pub(super) fn finish_claim<'a>(
@@ -171,16 +158,8 @@ pub(super) fn finish_claim<'a>(
     hash: u64,
     mut mine: SlotRef<'a>,
 ) -> Result<SlotRef<'a>, Miss> {
-    let mut after = 0;
-    while let Some(twin) = table.search(hash, |it| {
-        it.number() != mine.number() && it.number() > after
-    }) {
-        if twin.tag.phase() != Phase::Pending || twin.number() < mine.number() {
-            mine.retag(mine.tag.freed());
-            return Err(Raced);
-        }
-        twin.retag(twin.tag.freed()).ok_or(Raced)?;
-        after = twin.number();
+    if table.may_have_twin(hash, mine) {
+        settle_twins(table, hash, cold(mine))?;
     }
     let overflow = table.overflow(hash);
     let mut is_slow = overflow.is_some_and(|overflow| inherit(table, mine, overflow));
@@ -202,6 +181,24 @@ pub(super) fn finish_claim<'a>(
         mine = mine.retag(mine.tag.with_paused(true)).ok_or(Raced)?;
     }
     mine.make_live().ok_or(Raced)
+}
+
+/// Frees the key's later claims, or else `mine`.
+#[cold]
+#[inline(never)]
+fn settle_twins(table: &Table, hash: u64, mine: SlotRef) -> Result<(), Miss> {
+    let mut after = 0;
+    while let Some(twin) = table.search(hash, |it| {
+        it.number() != mine.number() && it.number() > after
+    }) {
+        if twin.tag.phase() != Phase::Pending || twin.number() < mine.number() {
+            mine.retag(mine.tag.freed());
+            return Err(Raced);
+        }
+        twin.retag(twin.tag.freed()).ok_or(Raced)?;
+        after = twin.number();
+    }
+    Ok(())
 }
 
 /// Makes a new slot at least as spent as the overflow budget that its key may have been using.

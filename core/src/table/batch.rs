@@ -1,14 +1,22 @@
 //! Finding the slots of many keys at once, so that their cache misses overlap.
+//!
+//! Keys that have none get theirs in a pass of their own, with one reading of the clock. A slot is
+//! idle until it is charged, so an earlier key of the batch that lost its own can still take it.
 
 use std::cmp::Reverse;
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
 
-use super::layout::MULTIPLIER;
+use super::allocation::{claim, finish_claim};
+use super::block::Block;
+use super::idle::IdleTest;
+use super::layout::{MULTIPLIER, WAYS};
 use super::slot::Set;
 use super::{SlotRef, Table};
+use crate::sys::clock::{Clock, Now};
 use crate::sys::memory::prefetch;
+use crate::sys::sync::Word;
 
 /// The most keys in a batch.
 pub(crate) const BATCH: usize = 64;
@@ -18,55 +26,131 @@ const MAX_LEVELS: usize = 32;
 /// A key's hash and its slot.
 pub(crate) type Found<'a> = (u64, Option<SlotRef<'a>>);
 
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    block: &'a Block,
+    /// What mixes a hash for it.
+    factor: u64,
+}
+
 impl Table {
-    /// Fills `found` with the hash of each key, by its index, and its live slot if it has one. The
-    /// processor starts to fetch that slot's words. No key gets a slot.
-    pub(crate) fn find_each<'a>(&'a self, hash_of: &dyn Fn(usize) -> u64, found: &mut [Found<'a>]) {
-        let mut factor = 1u64;
-        let with_factor = |block| {
-            factor = factor.wrapping_mul(MULTIPLIER);
-            (block, factor)
-        };
-        let mut levels: ArrayVec<_, MAX_LEVELS> = self.open_levels().map(with_factor).collect();
-        // The largest levels have most of the keys.
-        levels.sort_unstable_by_key(|(block, _)| Reverse(block.tags.len()));
-        let set_in = |level: usize, hash: u64| {
-            let &(block, factor) = levels.get(level)?;
-            Some(Set::picked(block, hash.wrapping_mul(factor)))
-        };
-        let plain = (!self.is_keyed()).then(|| self.only_slot());
-        for (key, found) in found.iter_mut().enumerate() {
-            *found = (hash_of(key), plain);
-            set_in(0, found.0).inspect(|set| prefetch(set.tags));
+    /// Fills `found` with `hashes` and their live slots, and returns how many there were. The
+    /// processor starts to fetch the slots' words. A key may be left without a slot.
+    ///
+    /// A reading of `clock` from before this is too old to charge at, as for
+    /// [`find_or_insert`](Self::find_or_insert).
+    #[inline(always)]
+    pub(crate) fn find_each<'a>(
+        &'a self,
+        hashes: impl Iterator<Item = u64>,
+        found: &mut [Found<'a>],
+        clock: &Clock,
+    ) -> usize {
+        let (mut levels, mut count) = (ArrayVec::new(), 0);
+        self.list_levels(&mut levels);
+        let largest = levels.first().copied();
+        for (found, hash) in found.iter_mut().zip(hashes) {
+            found.0 = hash;
+            largest.inspect(|level| prefetch(level.set(hash).tags));
+            count += 1;
         }
-        let mut keys: [usize; BATCH] = std::array::from_fn(|key| key);
-        let mut missing = if levels.is_empty() { 0 } else { found.len() };
-        for (level, &(block, factor)) in levels.iter().enumerate() {
-            for index in 0..std::mem::take(&mut missing) {
-                let (key, hash) = (keys[index], found[keys[index]].0);
-                let set = Set::picked(block, hash.wrapping_mul(factor));
-                let slot = set.slot(likeliest_way(set, hash));
-                let is_found = slot.tag.is_live_for(hash);
-                let next_tags = set_in(level + 1, hash).unwrap_or(set).tags;
-                prefetch(select_unpredictable(
-                    is_found,
-                    slot.hot_onwards(),
-                    next_tags,
-                ));
-                (found[key].1, keys[missing]) = (Some(slot), key);
-                missing += usize::from(!is_found);
+        self.find_slots(&levels, &mut found[..count], clock);
+        count
+    }
+
+    /// The largest come first, since they have most of the keys.
+    fn list_levels<'a>(&'a self, levels: &mut ArrayVec<Level<'a>, MAX_LEVELS>) {
+        let mut factor = 1u64;
+        for block in self.open_levels() {
+            factor = factor.wrapping_mul(MULTIPLIER);
+            levels.push(Level { block, factor });
+        }
+        levels.sort_unstable_by_key(|level| Reverse(level.block.tags.len()));
+    }
+
+    fn find_slots<'a>(&'a self, levels: &[Level<'a>], found: &mut [Found<'a>], clock: &Clock) {
+        if !self.is_keyed() {
+            let slot = self.only_slot();
+            return found.iter_mut().for_each(|found| found.1 = Some(slot));
+        }
+        let mut keys: [u8; BATCH] = std::array::from_fn(|key| key as u8);
+        let mut missing = &mut keys[..found.len()];
+        for (index, level) in levels.iter().enumerate() {
+            let count = match levels.get(index + 1) {
+                Some(&next) => level.find(missing, found, move |hash, slot| {
+                    let is_found = slot.tag.is_live_for(hash);
+                    select_unpredictable(is_found, slot.hot_onwards(), next.set(hash).tags)
+                }),
+                // A key that is not there either will look for an idle slot.
+                None => level.find(missing, found, |_, slot| slot.hot_onwards()),
+            };
+            missing = &mut missing[..count];
+        }
+        if !missing.is_empty() {
+            let inserted = self.insert_each(missing, found, clock);
+            (missing[inserted..].iter()).for_each(|&key| found[usize::from(key)].1 = None);
+        }
+    }
+
+    /// Gives `keys` slots in turn until one gets none at its first try, and returns how many did.
+    #[inline(never)]
+    fn insert_each<'a>(&'a self, keys: &[u8], found: &mut [Found<'a>], clock: &Clock) -> usize {
+        // What a new slot takes over from a sibling or an overflow budget depends on when it is made.
+        if self.name.is_some() || self.overflow_budgets() > 1 {
+            return 0;
+        }
+        let mut now = Now::new(clock);
+        let test = IdleTest::at(self, now.with_offset(self.offset).get());
+        if self.overflow(0).is_some_and(|it| test.idle(it).is_none()) {
+            return 0;
+        }
+        // A key that comes again has a slot by then. A second claim would be safe, but slow.
+        let mut recent = [0; BATCH];
+        for (inserted, &key) in keys.iter().enumerate() {
+            let (hash, slot) = &mut found[usize::from(key)];
+            let hash = *hash;
+            let is_new = std::mem::replace(&mut recent[hash as usize % BATCH], hash) != hash;
+            if is_new
+                && let Ok(Some(claimed)) = claim(self, hash, &mut now, Some(test))
+                && let Ok(live) = finish_claim(self, None, hash, claimed)
+            {
+                *slot = Some(live);
+            } else if let Some(live) = self.find_live(hash) {
+                *slot = Some(live);
+            } else {
+                return inserted;
             }
         }
-        keys[..missing].iter().for_each(|&key| found[key].1 = None);
+        keys.len()
     }
 }
 
-/// The way whose tag has the key's hash, if there is one. No branch depends on which that is, since
-/// the processor could not predict it.
-#[inline(always)]
-fn likeliest_way(set: Set, hash: u64) -> usize {
-    let pick = |found, (way, slot): (usize, SlotRef)| {
-        select_unpredictable(slot.tag.has_hash(hash), way, found)
-    };
-    set.slots().enumerate().fold(0, pick)
+impl<'a> Level<'a> {
+    #[inline(always)]
+    fn set(self, hash: u64) -> Set<'a> {
+        Set::picked(self.block, hash.wrapping_mul(self.factor))
+    }
+
+    /// Notes the likeliest slot here for each of `keys`, and prefetches what is `read_next` for it.
+    /// Moves the keys for which that slot is not live to the front, and returns their number. No
+    /// branch depends on a key, since the processor could not predict it.
+    #[inline(never)]
+    fn find(
+        self,
+        keys: &mut [u8],
+        found: &mut [Found<'a>],
+        read_next: impl Fn(u64, SlotRef<'a>) -> &'a [Word],
+    ) -> usize {
+        let mut missing = 0;
+        for index in 0..keys.len() {
+            let key = keys[index];
+            let (hash, place) = &mut found[usize::from(key)];
+            let set = self.set(*hash);
+            let slot = set.slot(set.likely_ways(*hash).trailing_zeros() as usize % WAYS);
+            prefetch(read_next(*hash, slot));
+            (*place, keys[missing]) = (Some(slot), key);
+            missing += usize::from(!slot.tag.is_live_for(*hash));
+        }
+        missing
+    }
 }

@@ -17,6 +17,7 @@ mod block;
 mod held;
 mod holders;
 mod identity;
+mod idle;
 mod layout;
 #[cfg(paceline_loom)]
 pub(crate) mod loom_directory;
@@ -184,6 +185,20 @@ impl Table {
             }
         }
         None
+    }
+
+    /// Whether a search might find the key in a slot other than `mine`.
+    #[inline(always)]
+    fn may_have_twin(&self, hash: u64, mine: SlotRef) -> bool {
+        for set in self.sets_of(hash) {
+            if set.likely_ways(hash) != set.bit_of(mine) {
+                return true;
+            }
+            if !set.was_full() {
+                break;
+            }
+        }
+        false
     }
 
     /// The slot to spend from: the key's own, a new one if there is room, or its overflow budget.

@@ -6,6 +6,7 @@ use super::layout::{WAYS, scale_down};
 use super::tag::{Phase, Tag};
 use crate::sys::fork::ProcessCount;
 use crate::sys::memory::Words;
+use crate::sys::simd::same_high_half;
 use crate::sys::sync::Word;
 
 /// The cold words that come before those of the limits. They are part of a shared file's format.
@@ -95,6 +96,25 @@ impl<'a> Set<'a> {
         (0..WAYS).map(move |way| self.slot(way))
     }
 
+    /// A bit for each way whose tag has the key's hash, and seldom for another. No branch depends on
+    /// which those are, since the processor could not predict it.
+    #[inline(always)]
+    pub(super) fn likely_ways(self, hash: u64) -> u32 {
+        same_high_half(self.tags, hash)
+    }
+
+    /// The bit of `slot` among those, or zero if it is in another level.
+    #[inline(always)]
+    pub(super) fn bit_of(self, slot: SlotRef) -> u32 {
+        u32::from(self.block.id == slot.block.id) << (slot.index % WAYS)
+    }
+
+    /// Whether all its slots have had keys. No key has gone on from a set that was never full.
+    #[inline(always)]
+    pub(super) fn was_full(self) -> bool {
+        !self.slot(WAYS - 1).tag.is_untouched()
+    }
+
     #[inline(always)]
     pub(super) fn live_slot(self, hash: u64) -> Option<SlotRef<'a>> {
         self.slots().find(|slot| slot.tag.is_live_for(hash))
@@ -165,6 +185,13 @@ impl<'a> SlotRef<'a> {
         &self.block.hot[self.block.hot_start(self.index)..]
     }
 
+    /// The hot word of a slot that has only one, which is quicker still.
+    #[inline(always)]
+    pub(crate) fn only_word(self) -> Option<&'a Word> {
+        debug_assert_eq!(self.block.hot_start(self.index), self.index);
+        self.block.hot.get(self.index)
+    }
+
     /// Its fields and all that follows them.
     pub(super) fn cold(self) -> &'a [Word] {
         &self.block.cold[self.row() * self.block.size.cold..][..self.block.size.cold]
@@ -196,12 +223,13 @@ impl<'a> SlotRef<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn fields(self) -> &'a [Word] {
-        &self.block.cold[self.row() * self.block.size.cold..][..FIELDS]
+    pub(super) fn fields(self) -> &'a [Word; FIELDS] {
+        let cold = &self.block.cold[self.row() * self.block.size.cold..];
+        cold.first_chunk().expect("every slot has its fields")
     }
 
     #[inline(always)]
-    fn counts(self) -> &'a [Word; COUNTS] {
+    pub(super) fn counts(self) -> &'a [Word; COUNTS] {
         &self.block.counts.as_chunks().0[self.index]
     }
 

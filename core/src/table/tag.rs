@@ -36,6 +36,12 @@ impl Tag {
         }
     }
 
+    /// Whether it is live or dying.
+    #[inline(always)]
+    pub(super) fn is_owned(self) -> bool {
+        self.0 & Phase::Dying as u64 != 0
+    }
+
     #[inline(always)]
     pub(super) fn is_for(self, hash: u64) -> bool {
         self.has_hash(hash) && self.phase() != Phase::Free

@@ -207,3 +207,22 @@ fn a_new_key_does_not_take_the_slot_of_an_idle_key_before_it() {
     keys.allow_each(&[0, 9], 1, &mut passed);
     assert_eq!(passed, [true, false]);
 }
+
+#[test]
+fn new_keys_get_the_idle_slots_in_the_order_of_the_batch() {
+    for limits in ["1/min burst 2", "2/min", "9/s burst 9; 2/min fixed"] {
+        let (clock, rng) = (ManualClock::new(), &mut Rng::with_seed(1));
+        let [batched, single] = [(); 2].map(|()| {
+            let keys = KeyedLimiter::builder().limits(limits).max_keys(16);
+            keys.clock(&clock).build().unwrap()
+        });
+        for step in 0..200 {
+            let distinct = rng.u32(1..40);
+            let keys = Vec::from_iter((0..rng.usize(..100)).map(|_| rng.u32(..distinct)));
+            let expected = Vec::from_iter(keys.iter().map(|key| single.allow(key, 1)));
+            assert_eq!(each(&batched, &keys, 1), expected, "{limits}, step {step}");
+            assert_eq!(batched.stats(), single.stats(), "{limits}, step {step}");
+            clock.advance(3 * MINUTE);
+        }
+    }
+}
