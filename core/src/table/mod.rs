@@ -105,6 +105,9 @@ pub(crate) struct Table {
     fields: Words,
     first: Block,
     levels: Arc<[OnceBox<Block>]>,
+    /// A copy of the first of those, which a lookup reaches without following pointers. In a file it
+    /// may have had no space yet.
+    first_level: Option<Block>,
     overflow: Arc<OnceBox<Block>>,
     retry_growth_at: Word,
     file: Option<Arc<dyn SharedFile>>,
@@ -154,6 +157,13 @@ impl Table {
     fn open_levels(&self) -> impl Iterator<Item = &Block> {
         let open = self.field(TableField::Levels).load() as usize;
         (self.levels[..self.levels.len().min(open)].iter()).map_while(OnceBox::get)
+    }
+
+    /// One of those.
+    #[inline(always)]
+    fn level(&self, level: usize) -> Option<&Block> {
+        let is_open = self.field(TableField::Levels).load() > level as u64;
+        self.levels.get(level).filter(|_| is_open)?.get()
     }
 
     /// The key's set in each of those.
@@ -245,12 +255,16 @@ impl Table {
     /// The key's slot if it is live, as it nearly always is.
     #[inline(always)]
     fn find_live(&self, hash: u64) -> Option<SlotRef<'_>> {
-        for set in self.sets_of(hash) {
-            if let Some(slot) = set.live_slot(hash) {
+        let mut block = self.first_level.as_ref().or_else(|| self.level(0))?;
+        let (mut mixed, mut level) = (hash, 0);
+        loop {
+            mixed = mixed.wrapping_mul(MULTIPLIER);
+            if let Some(slot) = Set::picked(block, mixed).live_slot(hash) {
                 return Some(slot);
             }
+            level += 1;
+            block = self.level(level)?;
         }
-        None
     }
 
     /// The slot to look at: a key with no slot would start as its overflow budget stands. It writes

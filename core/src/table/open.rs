@@ -64,7 +64,8 @@ impl Request<'_> {
             sets /= 4;
         }
         let layout = Layout::new(self.max_keys(), slot, sets);
-        let table = Table {
+        let mut table = Table {
+            first_level: None,
             first: Block::allocate(layout.first_block(), 0, slot, 1).map_err(no_room)?,
             levels: layout.levels.iter().map(|_| OnceBox::new()).collect(),
             overflow: Arc::default(),
@@ -90,6 +91,7 @@ impl Request<'_> {
         if !(0..levels).all(|level| table.grow(level, 0)) {
             return Err(no_room(io::ErrorKind::OutOfMemory.into()));
         }
+        table.first_level = table.level(0).cloned();
         if is_small && table.layout.overflow > 1 {
             table.reserve(BlockId::Overflow, &table.overflow, table.layout.overflow);
         }
@@ -116,6 +118,7 @@ impl Request<'_> {
             rules: joined.rules_shown_as(&self.limits),
             first: joined.first.with_counts(&counts),
             levels: joined.levels.iter().map(with_counts).collect(),
+            first_level: joined.level(0).map(|it| it.with_counts(&counts)),
             overflow: with_counts(&joined.overflow).into(),
             ..joined.joined(name, Box::new(joined.clone()))
         })
@@ -228,6 +231,7 @@ impl Table {
             fields: self.fields.clone(),
             first: self.first.clone(),
             levels: self.levels.clone(),
+            first_level: self.level(0).cloned(),
             overflow: self.overflow.clone(),
             retry_growth_at: Word::new(0),
             file: self.file.clone(),

@@ -198,6 +198,7 @@ pub(super) fn map(name: &NameFile, file: &File, id: u64, header: &Header) -> io:
         secret: Secret(header.secret[0], header.secret[1]),
         max_keys: header.max_keys,
         file: (!is_old).then(|| Arc::new(pages) as _),
+        first_level: None,
         retry_growth_at: Word::new(0),
         name: None,
         _in_use: None,
