@@ -7,10 +7,11 @@
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::chain::Keys;
 use super::plan::Plan;
 use super::step::{AnyStep, Call, Step, swap};
 use super::{ChainRef, Node};
-use crate::meter::{Linear, Meter};
+use crate::meter::{Bucket, Linear, Meter, MeterKind, SlidingLog, SlidingWindow};
 use crate::sys::clock::Now;
 use crate::sys::memory::prefetch;
 use crate::sys::sync::{Word, cold, cold_path};
@@ -114,6 +115,8 @@ pub(super) struct Single {
     step: AnyStep,
     meter: Meter,
     is_weighted: bool,
+    /// What [`allow`](Self::allow) runs.
+    allow: fn(&Self, &Plan, &Keys, u64) -> Option<bool>,
 }
 
 impl Single {
@@ -122,10 +125,17 @@ impl Single {
         let ([step], [rule]) = (&*node.steps.list, &*node.table.rules.list) else {
             return None;
         };
+        let meter = rule.meter.clone().filter(|_| !rule.awaits_release)?;
         Some(Self {
+            allow: match meter {
+                _ if node.table.is_keyed() => Self::allow_view,
+                Meter::Bucket(_) => Self::allow_plain::<Bucket>,
+                Meter::SlidingLog(_) => Self::allow_plain::<SlidingLog>,
+                Meter::SlidingWindow(_) => Self::allow_plain::<SlidingWindow>,
+            },
             node: node.clone(),
             step: step.clone(),
-            meter: rule.meter.clone().filter(|_| !rule.awaits_release)?,
+            meter,
             is_weighted: rule.limit.is_weighted(),
         })
     }
@@ -146,20 +156,16 @@ impl Single {
     /// Takes `cost` if it is there, from a plain limiter or a key's view.
     #[inline(always)]
     pub(super) fn allow(&self, chain: ChainRef, cost: u64) -> Option<bool> {
-        match self.node.table.is_keyed() {
-            true => self.allow_view(chain.plan, chain.keys.hashes[0], cost),
-            false => self.allow_plain(chain.plan, cost),
-        }
+        (self.allow)(self, chain.plan, chain.keys, cost)
     }
 
-    #[inline(never)]
-    fn allow_plain(&self, plan: &Plan, cost: u64) -> Option<bool> {
-        self.allow_by_meter(plan, only_slot(&self.node), cost)
+    /// Compiled for each kind of meter, so that none spills registers for another's sake.
+    fn allow_plain<M: MeterKind>(&self, plan: &Plan, _: &Keys, cost: u64) -> Option<bool> {
+        self.allow_by_meter(plan, M::of(&self.meter)?, only_slot(&self.node), cost)
     }
 
-    #[inline(never)]
-    fn allow_view(&self, plan: &Plan, hash: u64, cost: u64) -> Option<bool> {
-        self.allow_key(plan, hash, cost)
+    fn allow_view(&self, plan: &Plan, keys: &Keys, cost: u64) -> Option<bool> {
+        self.allow_key(plan, keys.hashes[0], cost)
     }
 
     /// For the key with `hash`.
@@ -201,7 +207,7 @@ impl Single {
         // The words come while the clock is read.
         prefetch(slot.hot_onwards());
         slot.is_unchanged()
-            .then(|| self.allow_by_meter(plan, found, cost))?
+            .then(|| self.allow_by_meter(plan, &self.meter, found, cost))?
     }
 
     /// For as many tries as it takes.
@@ -209,6 +215,7 @@ impl Single {
     fn allow_by_meter(
         &self,
         plan: &Plan,
+        meter: &impl MeterKind,
         found @ (_, slot, flag): Found,
         cost: u64,
     ) -> Option<bool> {
@@ -221,7 +228,7 @@ impl Single {
             if self.is_weighted { cost } else { 1 },
         );
         let now = now.with_offset(self.node.table.offset);
-        let taken = self.meter.take(slot.hot(), 0, now, amount);
+        let taken = meter.take(slot.hot(), 0, now, amount);
         validated(plan, found, taken.map(|it| it.receipt), cost)
     }
 }

@@ -106,6 +106,38 @@ macro_rules! each {
     };
 }
 
+/// One kind of [`Meter`], or any, for code that is compiled for each.
+pub(crate) trait MeterKind {
+    /// `None` if `meter` is of another kind.
+    fn of(meter: &Meter) -> Option<&Self>;
+
+    /// [`Meter::take`].
+    fn take(&self, hot: &[Word], refunds: u64, now: &mut Now, cost: u64) -> Option<Taken>;
+}
+
+macro_rules! kind {
+    ($kind:ty, $pattern:pat => $inner:ident) => {
+        impl MeterKind for $kind {
+            #[inline(always)]
+            fn of(meter: &Meter) -> Option<&Self> {
+                #[allow(irrefutable_let_patterns)]
+                let $pattern = meter else { return None };
+                Some($inner)
+            }
+
+            #[inline(always)]
+            fn take(&self, hot: &[Word], refunds: u64, now: &mut Now, cost: u64) -> Option<Taken> {
+                <$kind>::take(self, hot, refunds, now, cost)
+            }
+        }
+    };
+}
+
+kind!(Meter, any => any);
+kind!(Bucket, Meter::Bucket(it) => it);
+kind!(SlidingLog, Meter::SlidingLog(it) => it);
+kind!(SlidingWindow, Meter::SlidingWindow(it) => it);
+
 impl Meter {
     /// The meter of `limit`, counting from `origin`. A concurrency limit has none.
     pub(crate) fn new(limit: &Limit, origin: u64, wall: &Wall) -> Option<Self> {

@@ -257,7 +257,7 @@ impl SlidingWindow {
         if before > self.max_amount {
             return Attempt::Lapped(open, old);
         }
-        let total = closed.saturating_add(before).saturating_add(cost);
+        let total = closed.saturating_add(cost).saturating_add(before);
         if total > ceiling {
             return Attempt::Full;
         }
