@@ -170,9 +170,14 @@ impl SlidingLog {
     }
 
     pub(super) fn fits_at(&self, hot: &[Word], _now: u64, cost: u64) -> u64 {
-        let mut times: ArrayVec<_, { Self::MAX_COUNT as usize }> =
-            permits(hot).iter().map(Word::load).collect();
-        let (_, &mut nth, _) = times.select_nth_unstable(cost.max(1) as usize - 1);
+        let times = permits(hot).iter().map(Word::load);
+        let nth = match cost {
+            0 | 1 => times.fold(NEVER, u64::min),
+            _ => {
+                let mut times: ArrayVec<_, { Self::MAX_COUNT as usize }> = times.collect();
+                *times.select_nth_unstable(cost as usize - 1).1
+            }
+        };
         match cost {
             0 => nth.min(owed(hot).load() & !DISPLACED),
             _ => nth.max(debt_surely_until(hot)),
