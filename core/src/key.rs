@@ -45,7 +45,7 @@ use sealed::Encode;
 
 /// Whether a key is within [`MAX_KEY_BYTES`].
 #[inline(always)]
-pub(crate) fn fits(key: &(impl Key + ?Sized)) -> bool {
+fn fits(key: &(impl Key + ?Sized)) -> bool {
     key.size() <= MAX_KEY_BYTES
 }
 

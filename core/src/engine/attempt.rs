@@ -134,8 +134,9 @@ impl<'a, 'b, S: Shape, K: Step + 'a, T: Borrow<K>> Attempt<'a, 'b, S, K, T> {
         (step.borrow(), &self.budgets[S::level_of(index, *level)])
     }
 
-    /// Checks and takes. A place or a meter that is written first goes unchecked, since it keeps nothing
-    /// if there is no room. A refusal counts only if the budgets [are unchanged](Self::is_unchanged) afterwards.
+    /// Checks and takes. A place or a meter that is written first goes unchecked, since it keeps
+    /// nothing if there is no room. A refusal counts only if the budgets
+    /// [are unchanged](Self::is_unchanged) afterwards.
     #[inline(always)]
     pub(super) fn run(&mut self, call: Call) -> Verdict {
         match self.check_from(1, call) {

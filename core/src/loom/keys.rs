@@ -190,3 +190,19 @@ fn a_pause_follows_a_key_out_of_the_overflow_budget() {
         assert!(!keys.allow("c", 1));
     });
 }
+
+/// The evictor reads the time in one window, and "a" then spends in the window before.
+#[test]
+fn a_key_is_not_evicted_after_the_wall_clock_steps_back() {
+    explore(2, |clock| {
+        let keys = keyed("1/min fixed", clock);
+        assert!(keys.allow("a", 0) && keys.allow("busy", 0));
+        keys.key("busy").unwrap().pause(9999 * SECOND);
+        clock.advance(601 * SECOND);
+        let other = rival(&keys, |it| it.allow("new", 0));
+        clock.set(590 * SECOND);
+        let passed = keys.allow("a", 1);
+        other.join();
+        assert!(!(passed && keys.allow("a", 1)), "a was forgotten");
+    });
+}

@@ -19,7 +19,7 @@ use super::idle::IdleTest;
 use super::layout::{MULTIPLIER, WAYS};
 use super::name::Name;
 use super::slot::Set;
-use super::tag::Phase;
+use super::tag::{Phase, Tag};
 use super::{SharedBudget, SlotField, SlotRef, Table};
 use crate::sys::clock::{Clock, Now};
 use crate::sys::memory::prefetch;
@@ -55,7 +55,7 @@ pub(super) fn insert<'a>(table: &'a Table, hash: u64, clock: &Clock) -> SlotRef<
 fn try_insert<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<SlotRef<'a>, Miss> {
     let slot = match table.search(hash, |_| true) {
         Some(slot) => slot,
-        None => match claim(table, hash, now, None)? {
+        None => match claim(table, hash, now)? {
             Some(slot) => slot,
             None => return Ok(table.open_overflow(hash)),
         },
@@ -67,42 +67,46 @@ fn try_insert<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<SlotRef<
     }
 }
 
-/// Claims the first room along the key's sets. A caller with many keys makes one `test` for all.
+/// Claims the first room along the key's sets.
 #[inline(always)]
-pub(super) fn claim<'a>(
-    table: &'a Table,
-    hash: u64,
-    now: &mut Now,
-    test: Option<IdleTest<'a>>,
-) -> Result<Option<SlotRef<'a>>, Miss> {
+fn claim<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<Option<SlotRef<'a>>, Miss> {
     let (mut mixed, mut level) = (hash, 0);
     while let Some(block) = table.open_level(level, now) {
         mixed = mixed.wrapping_mul(MULTIPLIER);
-        let set = Set::picked(block, mixed);
-        let room = match free_slot(table, set) {
-            Some(free) => Some(free),
-            None => {
-                // Large slots lie far apart, and their cache misses then overlap.
-                if table.layout.slot.is_large() {
-                    set.slots().for_each(|it| prefetch(it.hot_onwards()));
-                }
-                let test = test.unwrap_or_else(|| IdleTest::at(table, now.get()));
-                make_room(table, set, hash, test)?
-            }
-        };
-        if let Some(room) = room {
-            return room
-                .retag(room.tag.claimed_for(hash))
-                .map(Some)
-                .ok_or(Raced);
-        }
+        let (set, test) = (Set::picked(block, mixed), || IdleTest::at(table, now.get()));
+        let claimed = claim_in(table, set, hash, test, |_| false)?;
         // A search ends at a set that was never full, here for lack of space in a file.
-        if !set.was_full() {
-            break;
+        if claimed.is_some() || !set.was_full() {
+            return Ok(claimed);
         }
         level += 1;
     }
     Ok(None)
+}
+
+/// Claims a slot of `set` that is free, or else idle by `test` and not one to `spare`.
+#[inline(always)]
+pub(super) fn claim_in<'a>(
+    table: &'a Table,
+    set: Set<'a>,
+    hash: u64,
+    test: impl FnOnce() -> IdleTest<'a>,
+    spare: impl Fn(Tag) -> bool,
+) -> Result<Option<SlotRef<'a>>, Miss> {
+    let room = match free_slot(table, set) {
+        Some(free) => Some(free),
+        None => {
+            // Large slots lie far apart, and their cache misses then overlap.
+            if table.layout.slot.is_large() {
+                set.slots().for_each(|it| prefetch(it.hot_onwards()));
+            }
+            make_room(table, set, hash, test(), spare)?
+        }
+    };
+    match room {
+        Some(room) => (room.retag(room.tag.claimed_for(hash)).map(Some)).ok_or(Raced),
+        None => Ok(None),
+    }
 }
 
 /// A free slot in a set that is still filling. It is better than an idle key's, since that key may
@@ -123,15 +127,18 @@ fn make_room<'a>(
     set: Set<'a>,
     hash: u64,
     test: IdleTest<'a>,
+    spare: impl Fn(Tag) -> bool,
 ) -> Result<Option<SlotRef<'a>>, Miss> {
     // Each key starts at a way of its own, so that newcomers do not evict each other.
     let start = hash as usize % WAYS;
     for slot in (start..start + WAYS).map(|way| set.slot(way % WAYS)) {
-        if !slot.tag.is_owned() {
+        if !slot.tag.is_live_or_dying() {
             if slot.tag.phase() == Phase::Free && !slot.tag.is_untouched() {
                 return Ok(Some(slot));
             }
-        } else if let Some(idle) = test.idle(slot) {
+        } else if !spare(slot.tag)
+            && let Some(idle) = test.idle(slot)
+        {
             let dying = slot.retag(slot.tag.with_phase(Phase::Dying)).ok_or(Raced)?;
             if test.is_still_idle(idle) {
                 return Ok(Some(dying));

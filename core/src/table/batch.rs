@@ -1,14 +1,15 @@
 //! Finding the slots of many keys at once, so that their cache misses overlap.
 //!
-//! Keys that have none get theirs in a pass of their own, with one reading of the clock. A slot is
-//! idle until it is charged, so an earlier key of the batch that lost its own can still take it.
+//! Keys that have none get theirs in a pass of their own, with one reading of the clock. The pass
+//! evicts no key of the batch, and ends at the first key that finds no room. So every key before
+//! that has its slot, and nothing overflows or grows out of turn.
 
 use std::cmp::Reverse;
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
 
-use super::allocation::{claim, finish_claim};
+use super::allocation::{claim_in, finish_claim};
 use super::block::Block;
 use super::idle::IdleTest;
 use super::layout::{MULTIPLIER, WAYS};
@@ -34,7 +35,7 @@ struct Level<'a> {
 }
 
 impl Table {
-    /// Fills `found` with `hashes` and their live slots, and returns how many there were. The
+    /// Fills `found` with `hashes` and their live slots, and returns the number of hashes. The
     /// processor starts to fetch the slots' words. A key may be left without a slot.
     ///
     /// A reading of `clock` from before this is too old to charge at, as for
@@ -99,29 +100,67 @@ impl Table {
         if self.name.is_some() || self.overflow_budgets() > 1 {
             return 0;
         }
-        let mut now = Now::new(clock);
-        let test = IdleTest::at(self, now.with_offset(self.offset).get());
+        let test = IdleTest::at(self, Now::new(clock).with_offset(self.offset).get());
         if self.overflow(0).is_some_and(|it| test.idle(it).is_none()) {
             return 0;
         }
-        // A key that comes again has a slot by then. A second claim would be safe, but slow.
-        let mut recent = [0; BATCH];
+        let (mut in_batch, mut seen) = (HashFilter::default(), HashFilter::default());
+        found.iter().for_each(|&(hash, _)| in_batch.add(hash));
         for (inserted, &key) in keys.iter().enumerate() {
             let (hash, slot) = &mut found[usize::from(key)];
-            let hash = *hash;
-            let is_new = std::mem::replace(&mut recent[hash as usize % BATCH], hash) != hash;
-            if is_new
-                && let Ok(Some(claimed)) = claim(self, hash, &mut now, Some(test))
-                && let Ok(live) = finish_claim(self, None, hash, claimed)
-            {
-                *slot = Some(live);
-            } else if let Some(live) = self.find_live(hash) {
-                *slot = Some(live);
-            } else {
-                return inserted;
+            // For a key that comes again, a second claim would be safe, but slow.
+            let known = seen
+                .may_have(*hash)
+                .then(|| self.find_live(*hash))
+                .flatten();
+            seen.add(*hash);
+            match known.or_else(|| self.insert_once(*hash, test, &in_batch)) {
+                Some(live) => *slot = Some(live),
+                None => return inserted,
             }
         }
         keys.len()
+    }
+
+    /// One try at a new slot in the levels that are open, which evicts no key that is `spared`.
+    #[inline(always)]
+    fn insert_once<'a>(
+        &'a self,
+        hash: u64,
+        test: IdleTest<'a>,
+        spared: &HashFilter,
+    ) -> Option<SlotRef<'a>> {
+        for set in self.sets_of(hash) {
+            match claim_in(self, set, hash, || test, |tag| spared.may_have(tag.0)).ok()? {
+                Some(claimed) => return finish_claim(self, None, hash, claimed).ok(),
+                None if set.was_full() => {}
+                None => break,
+            }
+        }
+        None
+    }
+}
+
+/// A Bloom filter of hashes, by bits that a tag has too.
+#[derive(Default)]
+struct HashFilter([u64; 32]);
+
+impl HashFilter {
+    #[inline(always)]
+    fn place(hash: u64) -> (usize, u64) {
+        ((hash >> 22) as usize % 32, 1 << ((hash >> 16) % 64))
+    }
+
+    #[inline(always)]
+    fn add(&mut self, hash: u64) {
+        let (word, bit) = Self::place(hash);
+        self.0[word] |= bit;
+    }
+
+    #[inline(always)]
+    fn may_have(&self, hash: u64) -> bool {
+        let (word, bit) = Self::place(hash);
+        self.0[word] & bit != 0
     }
 }
 
@@ -152,5 +191,30 @@ impl<'a> Level<'a> {
             missing += usize::from(!slot.tag.is_live_for(*hash));
         }
         missing
+    }
+}
+
+#[cfg(all(test, not(paceline_loom)))]
+mod tests {
+    use super::*;
+    use crate::{KeyedLimiter, ManualClock};
+
+    #[test]
+    fn a_new_key_evicts_no_key_of_its_own_batch() {
+        let builder = KeyedLimiter::builder().limits("1/min burst 1").max_keys(33);
+        let keys = builder.clock(ManualClock::new()).build().unwrap();
+        let view = keys.key(0).unwrap();
+        let (table, clock) = (&view.chain().first().0.table, &view.chain().plan.clock);
+        let mut slots = 0;
+        for start in (0..1000).step_by(32) {
+            let hashes = (start..start + BATCH).map(|key| table.hash(&key).unwrap());
+            let mut found = [(0, None); BATCH];
+            table.find_each(hashes, &mut found, clock);
+            for slot in found.iter().filter_map(|it| it.1) {
+                assert!(slot.is_unchanged());
+                slots += 1;
+            }
+        }
+        assert!(slots > 500, "{slots}");
     }
 }

@@ -51,10 +51,11 @@ impl<'a> IdleTest<'a> {
         self.is_unused(idle).then_some(idle)
     }
 
-    /// Reads the same words again.
+    /// Reads the same words again. What counts as full is worked out again too, since it falls when
+    /// the wall clock steps back.
     #[inline(always)]
     pub(super) fn is_still_idle(self, idle: Idle) -> bool {
-        self.is_full(idle.hot) && self.is_unused(idle)
+        Self::at(self.table, self.time).is_full(idle.hot) && self.is_unused(idle)
     }
 
     #[inline(always)]
@@ -82,8 +83,8 @@ impl<'a> IdleTest<'a> {
     }
 }
 
-/// For a slot whose limits were full. Whatever moves from one of these to another is added to the
-/// later one first.
+/// Whether a lease, a pin, overrides, a queue or a pause keeps a slot whose limits were full. Whatever
+/// moves from one of those to another is added to the one that is read later first.
 #[inline(never)]
 fn is_in_use(table: &Table, slot: SlotRef, now: u64) -> bool {
     let fields = slot.fields();

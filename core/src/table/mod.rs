@@ -105,8 +105,8 @@ pub(crate) struct Table {
     fields: Words,
     first: Block,
     levels: Arc<[OnceBox<Block>]>,
-    /// A copy of the first of those, which a lookup reaches without following pointers. In a file it
-    /// may have had no space yet.
+    /// A copy of the first of those, which a lookup reaches without following pointers. `None` in a
+    /// plain table, and in a file until it is joined.
     first_level: Option<Block>,
     overflow: Arc<OnceBox<Block>>,
     retry_growth_at: Word,
@@ -159,14 +159,14 @@ impl Table {
         (self.levels[..self.levels.len().min(open)].iter()).map_while(OnceBox::get)
     }
 
-    /// One of those.
+    /// A level, if it has its memory.
     #[inline(always)]
     fn level(&self, level: usize) -> Option<&Block> {
         let is_open = self.field(TableField::Levels).load() > level as u64;
         self.levels.get(level).filter(|_| is_open)?.get()
     }
 
-    /// The key's set in each of those.
+    /// The key's set in each open level.
     #[inline(always)]
     fn sets_of(&self, mut hash: u64) -> impl Iterator<Item = Set<'_>> {
         self.open_levels().map(move |block| {

@@ -36,9 +36,8 @@ impl Tag {
         }
     }
 
-    /// Whether it is live or dying.
     #[inline(always)]
-    pub(super) fn is_owned(self) -> bool {
+    pub(super) fn is_live_or_dying(self) -> bool {
         self.0 & Phase::Dying as u64 != 0
     }
 
