@@ -30,7 +30,7 @@ pub(crate) fn allow(chain: ChainRef, cost: CostRef) -> bool {
 }
 
 /// The same with `key` at the first `keyed` levels of `template`. A key that is too long is refused.
-#[inline]
+#[inline(never)]
 pub(crate) fn allow_key(template: &Chain, keyed: usize, key: &impl Key, cost: CostRef) -> bool {
     let plan = &*template.plan;
     if let Some((single, cost)) = plan.single.as_ref().zip(cost.as_number())
@@ -42,7 +42,7 @@ pub(crate) fn allow_key(template: &Chain, keyed: usize, key: &impl Key, cost: Co
 }
 
 /// The same for a key's hash, under a single limit.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn allow_hash(template: &Chain, single: &Single, hash: u64, cost: u64) -> bool {
     let plan = &*template.plan;
     let passed = match single.allow_key(plan, hash, cost) {

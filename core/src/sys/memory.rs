@@ -111,7 +111,24 @@ impl Deref for Words {
 /// Has the processor start to fetch the first of `words`.
 #[inline(always)]
 pub(crate) fn prefetch(words: &[Word]) {
-    let address = words.as_ptr();
+    prefetch_line(words.as_ptr());
+}
+
+/// The same for all of them, so that their cache misses overlap.
+#[inline(always)]
+pub(crate) fn prefetch_all(words: &[Word]) {
+    const WORDS_IN_A_LINE: usize = 8;
+    let Range { mut start, end } = words.as_ptr_range();
+    while start < end {
+        prefetch_line(start);
+        start = start.wrapping_add(WORDS_IN_A_LINE);
+    }
+    // They need not start where a line does.
+    prefetch_line(end.wrapping_sub(1));
+}
+
+#[inline(always)]
+fn prefetch_line(address: *const Word) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is only a hint, and any address will do.
     unsafe {

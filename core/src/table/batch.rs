@@ -16,7 +16,7 @@ use super::layout::{MULTIPLIER, WAYS};
 use super::slot::Set;
 use super::{SlotRef, Table};
 use crate::sys::clock::{Clock, Now};
-use crate::sys::memory::prefetch;
+use crate::sys::memory::{prefetch, prefetch_all};
 use crate::sys::sync::Word;
 
 /// The most keys in a batch.
@@ -90,6 +90,9 @@ impl Table {
         if !missing.is_empty() {
             let inserted = self.insert_each(missing, found, clock);
             (missing[inserted..].iter()).for_each(|&key| found[usize::from(key)].1 = None);
+        }
+        if self.layout.slot.is_large() {
+            (found.iter().filter_map(|it| it.1)).for_each(|slot| prefetch_all(slot.hot()));
         }
     }
 

@@ -131,6 +131,7 @@ impl Step for AnyStep {
     fn read<'a>(&self, budget: &Budget<'a>) -> StepState<'a> {
         match self {
             Self::Linear(step) => step.read(budget),
+            Self::Meter(step) => step.read(budget),
             _ => StepState::default(),
         }
     }

@@ -12,6 +12,7 @@ use crate::limit::CostRef;
 use crate::meter::{Meter, Rule};
 use crate::refusal::{LimitStatus, Refusal};
 use crate::sys::clock::Now;
+use crate::sys::memory::prefetch_all;
 use crate::sys::sync::Word;
 
 #[derive(Clone)]
@@ -61,6 +62,15 @@ impl MeterStep {
 }
 
 impl Step for MeterStep {
+    #[inline(always)]
+    fn read<'a>(&self, budget: &Budget<'a>) -> StepState<'a> {
+        // Among many keys the words are seldom in the cache, and one of them says which is next.
+        if budget.node.table.is_keyed() {
+            prefetch_all(self.rule.hot(budget.hot()));
+        }
+        StepState::default()
+    }
+
     #[inline(always)]
     fn check(&self, budget: &Budget, _: &mut StepState, call: Call, writes_first: bool) -> bool {
         writes_first || {
