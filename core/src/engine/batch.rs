@@ -3,9 +3,9 @@
 //!
 //! Each pass has the processor fetch what the next will read, so the keys' cache misses overlap.
 //!
-//! A pass has up to 64 keys, which share a reading of the clock unless their only limit is a window
-//! or a token bucket. Keys under `concurrent` or `from release`, or in a backend, gain nothing over a
-//! loop.
+//! The passes run in rounds of 64 keys, divided by the chain's levels. A round's keys share a reading
+//! of the clock, unless their only limit is a window or a token bucket. Keys under `concurrent` or
+//! `from release`, or in a backend, gain nothing over a loop.
 
 use arrayvec::ArrayVec;
 

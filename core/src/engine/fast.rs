@@ -13,7 +13,7 @@ use super::step::{AnyStep, Call, Step, swap};
 use super::{ChainRef, Node};
 use crate::meter::{Bucket, Linear, Meter, MeterKind, SlidingLog, SlidingWindow};
 use crate::sys::clock::Now;
-use crate::sys::memory::prefetch_all;
+use crate::sys::memory::prefetch_lines;
 use crate::sys::sync::{Word, cold, cold_path};
 use crate::table::SlotRef;
 
@@ -205,7 +205,7 @@ impl Single {
     fn allow_key_by_meter(&self, plan: &Plan, hash: u64, slot: SlotRef, cost: u64) -> Option<bool> {
         let found = (hash, slot, self.node.flags.word(hash));
         // The words come while the clock is read.
-        prefetch_all(slot.hot());
+        prefetch_lines(slot.hot());
         slot.is_unchanged()
             .then(|| self.allow_by_meter(plan, &self.meter, found, cost))?
     }

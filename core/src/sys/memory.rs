@@ -114,11 +114,12 @@ pub(crate) fn prefetch(words: &[Word]) {
     prefetch_line(words.as_ptr());
 }
 
-/// The same for all of them, so that their cache misses overlap.
+/// The same for up to nine cache lines of them, which is all of a strict window. More would only
+/// queue behind those.
 #[inline(always)]
-pub(crate) fn prefetch_all(words: &[Word]) {
+pub(crate) fn prefetch_lines(words: &[Word]) {
     const WORDS_IN_A_LINE: usize = 8;
-    let Range { mut start, end } = words.as_ptr_range();
+    let Range { mut start, end } = words[..words.len().min(9 * WORDS_IN_A_LINE)].as_ptr_range();
     while start < end {
         prefetch_line(start);
         start = start.wrapping_add(WORDS_IN_A_LINE);

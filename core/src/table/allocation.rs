@@ -75,7 +75,8 @@ fn claim<'a>(table: &'a Table, hash: u64, now: &mut Now) -> Result<Option<SlotRe
         mixed = mixed.wrapping_mul(MULTIPLIER);
         let (set, test) = (Set::picked(block, mixed), || IdleTest::at(table, now.get()));
         let claimed = claim_in(table, set, hash, test, |_| false)?;
-        // A search ends at a set that was never full, here for lack of space in a file.
+        // A set that was never full gives no slot only if its file lacks space. The key cannot go
+        // further, since a search ends at such a set.
         if claimed.is_some() || !set.was_full() {
             return Ok(claimed);
         }

@@ -1,8 +1,9 @@
 //! Finding the slots of many keys at once, so that their cache misses overlap.
 //!
 //! Keys that have none get theirs in a pass of their own, with one reading of the clock. The pass
-//! evicts no key of the batch, and ends at the first key that finds no room. So every key before
-//! that has its slot, and nothing overflows or grows out of turn.
+//! evicts no key of the batch, and ends at the first key that finds no room or loses a race. So every
+//! key before that has its slot, and nothing overflows or grows out of turn. There is no such pass in
+//! shared memory, or once keys have overflowed.
 
 use std::cmp::Reverse;
 use std::hint::select_unpredictable;
@@ -16,7 +17,7 @@ use super::layout::{MULTIPLIER, WAYS};
 use super::slot::Set;
 use super::{SlotRef, Table};
 use crate::sys::clock::{Clock, Now};
-use crate::sys::memory::{prefetch, prefetch_all};
+use crate::sys::memory::{prefetch, prefetch_lines};
 use crate::sys::sync::Word;
 
 /// The most keys in a batch.
@@ -92,7 +93,7 @@ impl Table {
             (missing[inserted..].iter()).for_each(|&key| found[usize::from(key)].1 = None);
         }
         if self.layout.slot.is_large() {
-            (found.iter().filter_map(|it| it.1)).for_each(|slot| prefetch_all(slot.hot()));
+            (found.iter().filter_map(|it| it.1)).for_each(|slot| prefetch_lines(slot.hot()));
         }
     }
 
@@ -144,7 +145,7 @@ impl Table {
     }
 }
 
-/// A Bloom filter of hashes, by bits that a tag has too.
+/// A Bloom filter of hashes. It uses only bits that a tag keeps, so a tag can be looked up too.
 #[derive(Default)]
 struct HashFilter([u64; 32]);
 

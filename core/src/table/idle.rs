@@ -51,11 +51,16 @@ impl<'a> IdleTest<'a> {
         self.is_unused(idle).then_some(idle)
     }
 
-    /// Reads the same words again. What counts as full is worked out again too, since it falls when
-    /// the wall clock steps back.
+    /// Reads the same words again. What counts as full falls when the wall clock steps back, so it is
+    /// worked out again too: after the word is read, so that it is no older than a charge there.
     #[inline(always)]
     pub(super) fn is_still_idle(self, idle: Idle) -> bool {
-        Self::at(self.table, self.time).is_full(idle.hot) && self.is_unused(idle)
+        let rules = &self.table.rules;
+        let is_full = match self.full_word {
+            Some(_) => Some(idle.hot[0].load()) <= rules.full_word(self.time),
+            None => rules.are_full(idle.hot, self.time),
+        };
+        is_full && self.is_unused(idle)
     }
 
     #[inline(always)]
@@ -83,8 +88,10 @@ impl<'a> IdleTest<'a> {
     }
 }
 
-/// Whether a lease, a pin, overrides, a queue or a pause keeps a slot whose limits were full. Whatever
-/// moves from one of those to another is added to the one that is read later first.
+/// Whether a lease, a pin, overrides, a queue or a pause keeps a slot whose limits were full.
+///
+/// The order matters. One of those ends only after any that it hands over to has begun, and that one
+/// is read later. So a `from release` window, which takes over from a lease, is read again last.
 #[inline(never)]
 fn is_in_use(table: &Table, slot: SlotRef, now: u64) -> bool {
     let fields = slot.fields();

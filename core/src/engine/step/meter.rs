@@ -12,7 +12,7 @@ use crate::limit::CostRef;
 use crate::meter::{Meter, Rule};
 use crate::refusal::{LimitStatus, Refusal};
 use crate::sys::clock::Now;
-use crate::sys::memory::prefetch_all;
+use crate::sys::memory::prefetch_lines;
 use crate::sys::sync::Word;
 
 #[derive(Clone)]
@@ -64,9 +64,10 @@ impl MeterStep {
 impl Step for MeterStep {
     #[inline(always)]
     fn read<'a>(&self, budget: &Budget<'a>) -> StepState<'a> {
-        // Among many keys the words are seldom in the cache, and one of them says which is next.
+        // Among many keys a window is seldom in the cache. Its first word says which cell to read,
+        // so the two misses would come one after the other.
         if budget.node.table.is_keyed() {
-            prefetch_all(self.rule.hot(budget.hot()));
+            prefetch_lines(self.rule.hot(budget.hot()));
         }
         StepState::default()
     }
