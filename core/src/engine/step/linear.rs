@@ -129,9 +129,12 @@ impl Step for LinearStep {
 #[inline(always)]
 pub(in crate::engine) fn swap(word: &Word, old: u64, new: u64) -> bool {
     word.cas(old, new) || {
-        // Another call was quicker.
+        // Another call was quicker. After a shorter wait the two would mostly collide again, and a
+        // longer one only trades the slowest calls for the mean.
         cold_path();
-        Backoff::new().spin();
+        let backoff = Backoff::new();
+        backoff.spin();
+        backoff.spin();
         false
     }
 }
